@@ -11,9 +11,10 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
 from .alphas import SHANNON, valid_alpha
 from .errors import InputError
-from torch import Tensor, nn
 
 # %% ../nbs/02_losses.ipynb #276c52fe
 def _log_alpha(log_u: Tensor, alpha: float) -> Tensor:
@@ -81,9 +82,8 @@ class THCLoss(nn.Module):
 
 # %% ../nbs/02_losses.ipynb #2af1dca4
 def reconstruction_loss(reconstruction: Tensor, scan: Tensor) -> Tensor:
-    "The mean squared error over patients and voxels (eq. 7), in at least single precision."
-    dtype = torch.promote_types(scan.dtype, torch.float32)
-    return F.mse_loss(reconstruction.to(dtype), scan.to(dtype))
+    "The mean squared error over patients and voxels (eq. 7)."
+    return F.mse_loss(reconstruction, scan)
 
 
 def total_loss(prediction: Tensor, reconstruction: Tensor, weight: float = 1.0) -> Tensor:

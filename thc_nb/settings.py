@@ -10,6 +10,7 @@ __all__ = ['Names', 'Values', 'Positive', 'Side', 'Width', 'Alpha', 'Metric', 'S
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
 from .alphas import PAPER_GRID, valid_alpha
 from .errors import quoted, suggest
 
@@ -140,7 +141,7 @@ class TrainingSettings(Section):
     patience: int = Field(15, ge=0)
     validation: float = Field(0.2, ge=0, le=0.5)
     batch_size: int | None = Field(None, ge=2)
-    learning_rate: Positive = 0.001
+    learning_rate: Positive = 0.003
     folds: int = Field(5, ge=2)
     repeats: int = Field(1, ge=1, le=100)
     seed: int = Field(0, ge=0)
@@ -151,4 +152,6 @@ class TrainingSettings(Section):
             raise ValueError(
                 "Early stopping needs validation patients. With validation = 0, set patience = 0."
             )
+        if self.metric == "brier" and not self.validation:
+            raise ValueError("A Brier score needs risks, and risks need validation above 0.")
         return self

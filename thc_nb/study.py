@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
+
 from .errors import InputError, quoted, suggest
 from thc_nb.settings import (
     CohortSettings,

@@ -52,7 +52,7 @@ class Cohort:
     def dataset(self, outcome: str) -> Dataset:
         "What the fits of `outcome` work from."
         found = self.outcomes[outcome]
-        kept = self.patients.filter(["patient", "group", "fold", "scan", "volume"]).join(
+        kept = self.patients.filter(["patient", "group", "fold", "scan", "extent", "volume"]).join(
             found[["label", "time"]]
         )
         parts = kept, self.quantitative, self.qualitative
@@ -78,7 +78,10 @@ def _patients(sheet: Sheet, study: Study, problems: Problems) -> pd.DataFrame:
             patients["group"] = _filled(sheet, settings.group, "group", problems).map(category)
         apart = patients["group"].groupby(person).transform("nunique") > 1 if settings.group else True
         if (again := person.duplicated() & ids.ne("") & apart).any():
-            remedy = "Keep one row per patient, or set cohort.group to a column that all of a patient's rows share."
+            remedy = (
+                "Keep one row per patient, or set cohort.group to a column that all of a patient's rows "
+                "share."
+            )
             raise sheet.complain(ids[again], "which an earlier row has too", remedy)
     with problems.gather():
         if settings.fold:

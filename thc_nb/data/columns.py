@@ -17,7 +17,6 @@ from dateutil import parser
 
 from .cells import category, decimal_marks, readings
 from .tables import Sheet, read_sheet
-from ..errors import InputError
 from ..study import StrPath
 
 # %% ../../nbs/data/02_columns.ipynb #8e3204a3

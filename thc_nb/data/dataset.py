@@ -24,7 +24,7 @@ Array = NDArray[Any]
 class Dataset:
     "The labelled and the censored patients of one outcome."
 
-    # patient, group, label (NaN if censored) and time; if the study has them, fold, scan and volume
+    # patient, group, label (NaN if censored) and time; if the study has them, fold, scan, extent and volume
     patients: pd.DataFrame
     quantitative: pd.DataFrame  # floats, NaN if missing
     qualitative: pd.DataFrame  # text, blank if missing

@@ -11,9 +11,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from .dataset import Array, Dataset
 
 from .cells import category
+from .dataset import Array, Dataset
 
 # %% ../../nbs/data/06_encoding.ipynb #f5d2f875
 def _scale_of(values: Array) -> list[float]:
@@ -25,7 +25,7 @@ def _scale_of(values: Array) -> list[float]:
 
 def _scaled(values: Array, scale: list[float]) -> Array:
     median, mean, inverse_sd = scale
-    return np.clip((np.nan_to_num(values, nan=median) - mean) * inverse_sd, -5, 5)[:, None]
+    return np.asarray(np.clip((np.nan_to_num(values, nan=median) - mean) * inverse_sd, -5, 5))[:, None]
 
 
 def _states(column: pd.Series) -> Array:

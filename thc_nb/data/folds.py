@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
-from .dataset import Array, Dataset
 
+from .dataset import Array, Dataset
 from ..settings import TrainingSettings
 
 # %% ../../nbs/data/05_folds.ipynb #fa8b6788

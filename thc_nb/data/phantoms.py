@@ -81,6 +81,7 @@ def write_phantoms(
     texture: float = 1.2,  # the same for its patchiness
     clinical: float = 0.8,  # the same for the clinical score
     label_noise: float = 0.0,  # the share of labels that are flipped
+    scans: bool = True,  # False writes the table alone
     seed: int = 0,
 ) -> Path:
     "Write a synthetic cohort and its study file, and return the latter's path."
@@ -91,7 +92,7 @@ def write_phantoms(
     terms = [(term - term.mean()) / term.std() for term in (radius, necrosis, score.to_numpy())]
     event = rng.random(patients) < expit(np.dot([size, texture, clinical], terms) - 0.4)
     table["recurrence"] = np.where(event ^ (rng.random(patients) < label_noise), "yes", "no")
-    for patient, *tumour in zip(table["patient"], radius, necrosis, strict=True):
+    for patient, *tumour in zip(table["patient"], radius, necrosis, strict=True) if scans else ():
         for kind, voxels in zip(("ct", "mask"), _phantom(tumour[0], tumour[1], rng), strict=True):
             image = nib.Nifti1Image(voxels, np.diag([*_SPACING, 1]))
             image.header["descrip"] = b"synthetic phantom"

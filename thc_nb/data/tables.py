@@ -129,7 +129,7 @@ def _names(row: list[str], id: str) -> bool:
 
 # %% ../../nbs/data/01_tables.ipynb #b696e439
 def _header_row(rows: dict[int, list[str]], id: str | None) -> int:
-    top = {number: row for number, row in islice(rows.items(), 50)}
+    top = dict(islice(rows.items(), 50))
     filled = {number: sum(map(bool, row)) for number, row in top.items()}
     named = [number for number, row in top.items() if id and _names(row, id)]
     if named:

@@ -9,6 +9,7 @@ __all__ = ['fit_logistic']
 import numpy as np
 from scipy.special import expit, log_expit, logit
 from sklearn.linear_model import LogisticRegression
+
 from ..data.dataset import Array
 
 # %% ../../nbs/models/00_logistic.ipynb #f311fafe

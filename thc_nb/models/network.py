@@ -9,9 +9,10 @@ __all__ = ['HIDDEN', 'Head', 'Network']
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor, nn
+
 from ..data.dataset import Array
 from .unet import UNet
-from torch import Tensor, nn
 
 # %% ../../nbs/models/02_network.ipynb #28865102
 HIDDEN = 32
@@ -44,6 +45,14 @@ class Head(nn.Module):
         )
         return logits
 
+# %% ../../nbs/models/02_network.ipynb #5e7317a5
+def _spread_thresholds(layer: nn.Module) -> None:
+    assert isinstance(layer, nn.Conv3d) and layer.bias is not None
+    channel = torch.arange(layer.out_channels)
+    slope, edges = 2 - 4 * (channel % 2), layer.weight - layer.weight.mean(dim=1, keepdim=True)
+    layer.weight.copy_(edges / 2 + slope.view(-1, 1, 1, 1, 1) / layer.in_channels)
+    layer.bias.copy_(-slope * (channel + 0.5) / len(channel))
+
 
 class Network(nn.Module):
     "A U-Net, if there are scans, and the branch that predicts."
@@ -61,7 +70,7 @@ class Network(nn.Module):
         with torch.no_grad():
             for layer in self.modules():
                 if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d | nn.Linear) and layer.bias is not None:
-                    # He's rule. An output of a transposed convolution sees one position of each input channel.
+                    # He's rule. A transposed convolution's output sees one voxel of each channel.
                     inputs = (
                         layer.in_channels
                         if isinstance(layer, nn.ConvTranspose3d)
@@ -70,6 +79,7 @@ class Network(nn.Module):
                     layer.weight.normal_(std=(2 / inputs) ** 0.5, generator=generator)
                     layer.bias.zero_()
             if self.unet:
+                _spread_thresholds(self.unet.down[0])
                 self.unet.up1.weight.mul_(0.1)
             self.head.slopes.copy_(torch.tensor(linear[:-1]))
             self.head.intercept.fill_(float(linear[-1]))

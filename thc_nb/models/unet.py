@@ -36,6 +36,16 @@ def from_blocks(blocks: Tensor) -> Tensor:
         .reshape(count, 2 * x, 2 * y, 2 * z)
     )
 
+# %% ../../nbs/models/01_unet.ipynb #a0adf21c
+def _upsample(layer: nn.ConvTranspose3d, level: Tensor) -> Tensor:
+    "`layer`, and then ReLU."
+    assert layer.bias is not None
+    (count, width, x, y, z), out = level.shape, layer.out_channels
+    weight = layer.weight.permute(2, 3, 4, 1, 0).reshape(8 * out, width, 1, 1, 1)
+    children = F.conv3d(level, weight, layer.bias.repeat(8)).relu_().permute(0, 2, 3, 4, 1)
+    placed = children.reshape(count, x, y, z, 2, 2, 2 * out).permute(0, 1, 4, 2, 5, 3, 6)
+    return placed.reshape(count, 2 * x, 2 * y, 2 * z, out).permute(0, 4, 1, 2, 3)
+
 # %% ../../nbs/models/01_unet.ipynb #e0bf0c3a
 class UNet(nn.Module):
     "The encoder and decoder, on scans held as blocks."
@@ -66,8 +76,8 @@ class UNet(nn.Module):
     def decode(self, levels: list[Tensor]) -> Tensor:
         "The reconstruction, as blocks."
         first, second, third, bottom = levels
-        rising = self.up3(torch.cat([bottom, third], dim=1)).relu_()
-        rising = self.up2(torch.cat([rising, second], dim=1)).relu_()
+        rising = _upsample(self.up3, torch.cat([bottom, third], dim=1))
+        rising = _upsample(self.up2, torch.cat([rising, second], dim=1))
         # A convolution of each half, summed, equals one of their concatenation, and saves the largest copy.
         from_below, from_skip = self.up1.weight.chunk(2, dim=1)
         return F.conv3d(rising, from_below, self.up1.bias).add_(F.conv3d(first, from_skip))
@@ -75,5 +85,5 @@ class UNet(nn.Module):
 
 def pool(bottom: Tensor) -> Tensor:
     "How much of each feature a scan has (the mean), and how strongly at most (the maximum)."
-    places = bottom.flatten(2).float()
-    return torch.cat([places.mean(dim=2), places.max(dim=2).values], dim=1)
+    places = bottom.movedim(1, -1).flatten(1, 3).float()
+    return torch.cat([places.mean(dim=1), places.max(dim=1).values], dim=1)

@@ -117,4 +117,5 @@ class Cache:
         name = hashlib.sha256(content.getvalue()).hexdigest()[:24]
         write_atomically(scan_file(self.folder, name), content.getvalue())
         original = fingerprint(volume.voxels[::3, ::3].astype(np.float32, order="F").tobytes("F"))
-        return Entry(name, original, prepared.extent.tolist(), prepared.volume, prepared.cut)
+        size = prepared.volume and float(f"{prepared.volume:.5g}")  # formats round a header differently
+        return Entry(name, original, prepared.extent.round(2).tolist(), size, prepared.cut)

@@ -12,10 +12,10 @@ import numpy as np
 import pydicom
 from matplotlib.path import Path as Polygon
 from nibabel.affines import apply_affine
-from .volumes import LPS_TO_RAS, Array, Volume
 
 from ..data.cells import category
 from ..errors import InputError, quoted
+from .volumes import LPS_TO_RAS, Array, Volume
 
 # %% ../../nbs/scans/02_contours.ipynb #be25dafc
 def read_contours(structures: pydicom.Dataset, roi: str | None) -> list[Array]:

@@ -14,9 +14,9 @@ import pydicom
 import SimpleITK as sitk
 from pydicom.uid import CTImageStorage, RLELossless
 from scipy import ndimage
-from .volumes import AIR, LPS_TO_RAS, Array, Volume, checked_shape
 
 from ..errors import InputError, quoted
+from .volumes import AIR, LPS_TO_RAS, Array, Volume, checked_shape
 
 # %% ../../nbs/scans/01_dicom.ipynb #5bf029f1
 def files_in(path: Path) -> list[Path]:

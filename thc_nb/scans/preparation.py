@@ -11,8 +11,8 @@ from itertools import product
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
-from .volumes import AIR, Array, Volume
 
+from .volumes import AIR, Array, Volume
 from ..settings import ImageSettings
 
 # %% ../../nbs/scans/04_preparation.ipynb #f99f2613

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, log_expit, logit, logsumexp, softmax
+
 from ..data.dataset import Array
 
 # %% ../../nbs/stats/01_calibration.ipynb #1cb401bf

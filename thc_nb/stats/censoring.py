@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['censoring_weights']
 
-# %% ../../nbs/stats/00_censoring.ipynb #933f62ff
+# %% ../../nbs/stats/00_censoring.ipynb #f5390f48
 import numpy as np
+
 from ..data.dataset import Array
 
 # %% ../../nbs/stats/00_censoring.ipynb #f41fbf0e

@@ -19,7 +19,7 @@ from ..files import fingerprint, write_atomically
 from ..scans.cache import scan_file
 from ..settings import ImageSettings, NetworkSettings, TrainingSettings
 
-# %% ../../nbs/store/01_experiments.ipynb #55603aa7
+# %% ../../nbs/store/01_experiments.ipynb #1891e202
 METHOD = (
     1  # raise this with any change to folds, encoding, models, training or calibration that changes a fit
 )

@@ -9,7 +9,6 @@ __all__ = ['training_weights', 'fit_baseline']
 from dataclasses import asdict
 
 import numpy as np
-from ..store.records import Record
 
 from ..data.dataset import Array, Dataset
 from ..data.encoding import Encoder
@@ -17,6 +16,7 @@ from ..data.folds import Split
 from ..models.logistic import fit_logistic
 from ..stats.calibration import Calibration
 from ..stats.censoring import censoring_weights
+from ..store.records import Record
 
 # %% ../../nbs/training/03_baselines.ipynb #f0f0ac79
 def training_weights(dataset: Dataset, split: Split) -> Array:

@@ -13,10 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
+
 from ..data.dataset import Array
 from ..models.network import HIDDEN
 from ..models.unet import to_blocks
-from torch import Tensor
 
 # %% ../../nbs/training/00_batches.ipynb #73b56d8a
 DROPOUT = 0.5

@@ -93,7 +93,10 @@ class Learner:
         with computing_in(blocks):
             levels = unet.encode(blocks)
             rebuilt = unet.decode(levels) if self.reconstruction_weight else blocks
-        return pool(levels[-1]), reconstruction_loss(rebuilt, blocks) * len(blocks)
+        rebuilt, scan = (
+            one.movedim(1, -1).float() if one.is_cuda else one.movedim(1, -1) for one in (rebuilt, blocks)
+        )
+        return pool(levels[-1]), reconstruction_loss(rebuilt, scan).float() * len(blocks)
 
     def _backward(self, outputs: Iterable[Tensor], cut: Iterable[Tensor]) -> tuple[Tensor, ...]:
         "The U-Net's gradients for one piece, given those of the loss with respect to its outputs."

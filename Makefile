@@ -1,0 +1,40 @@
+# Every target does its own set-up in .venv. It needs Python 3.11 or later, and make.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test setup export lint sync
+
+demo: setup
+	$(BIN)/thc-nb demo
+
+test: lint sync
+	$(BIN)/nbdev-test --n-workers 2
+	$(BIN)/pytest -n 2 --dist loadfile
+
+setup: .venv/installed
+
+.venv/installed: settings.ini pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# After editing a notebook.
+export: setup
+	$(BIN)/ruff format --quiet
+	$(BIN)/nbdev-clean
+	$(BIN)/nbdev-clean --fname sweep.ipynb
+	$(BIN)/nbdev-export
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+# Exporting into an empty copy finds a renamed module's old file as well as a hand edit.
+sync: setup
+	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && \
+	cp -R nbs pyproject.toml _quarto.yml "$$copy" && mkdir "$$copy/thc_nb" && cp thc_nb/__init__.py "$$copy/thc_nb" && \
+	(cd "$$copy" && $(BIN)/nbdev-export) && \
+	diff -r -x __pycache__ -x templates -x py.typed thc_nb "$$copy/thc_nb" || \
+	{ echo "thc_nb/ does not match nbs/. Edit the notebooks, then run: make export"; exit 1; }
