@@ -142,6 +142,7 @@ class TrainingSettings(Section):
     validation: float = Field(0.2, ge=0, le=0.5)
     batch_size: int | None = Field(None, ge=2)
     learning_rate: Positive = 0.003
+    mixed_precision: bool = True
     folds: int = Field(5, ge=2)
     repeats: int = Field(1, ge=1, le=100)
     seed: int = Field(0, ge=0)

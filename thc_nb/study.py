@@ -87,8 +87,9 @@ def _complaints(error: ValidationError, file: str) -> list[str]:
     for found in error.errors():
         if found["type"] == "string_type" and isinstance(found["input"], dict) and "time" in found["loc"]:
             continue  # `time` is a table of dates here, and that reading has its own complaint
+        # Beside the keys, pydantic's path has places in lists, and the two types that `time` can have.
         key = ".".join(
-            part for part in found["loc"] if isinstance(part, str) and part.islower() and "[" not in part
+            part for part in found["loc"] if isinstance(part, str) and part != "str" and "[" not in part
         )
         if found["type"] == "value_error":
             lines.append(f"{file}{', ' * bool(key)}{key}: {found['ctx']['error']}")

@@ -91,17 +91,24 @@ def _text_rows(path: Path) -> Rows:
     )
     text = str(decoded.best() or "")
 
-    def parse(separator: str, most: int, strict: bool = False) -> Rows:
+    def parse(separator: str, most: int) -> Rows:
         lines = io.StringIO(text, newline="")
-        return list(
-            islice(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), most)
-        )
+        return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), most))
 
     def evenness(separator: str) -> tuple[int, int]:
         widths = Counter(len(row) for row in parse(separator, 200) if len(row) > 1)
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
-    return parse(max("\t;,|", key=evenness), MAX_ROWS + 1)
+    separator = max("\t;,|", key=evenness)
+    rows = parse(separator, MAX_ROWS + 1)
+    for number, row in enumerate(rows, 1):
+        # A quote left open swallows the patients below it into one cell.
+        if any(
+            "\n" in cell and cell.count(separator) >= max(2, len(row) - 1) and text.count('"') % 2
+            for cell in row
+        ):
+            raise csv.Error(f"a quote in row {number} is never closed")
+    return rows
 
 
 def _workbook_rows(path: Path, id: str | None) -> Rows:

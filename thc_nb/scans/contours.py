@@ -12,6 +12,7 @@ import numpy as np
 import pydicom
 from matplotlib.path import Path as Polygon
 from nibabel.affines import apply_affine
+from pydicom.dataelem import RawDataElement
 
 from ..data.cells import category
 from ..errors import InputError, quoted
@@ -20,6 +21,10 @@ from .volumes import LPS_TO_RAS, Array, Volume
 # %% ../../nbs/scans/02_contours.ipynb #be25dafc
 def read_contours(structures: pydicom.Dataset, roi: str | None) -> list[Array]:
     "The closed polygons of one structure, each as points in RAS."
+    # pydicom reads a file that is cut short without complaint, and would give the contours up to the cut.
+    last = structures.get_item(max(structures.keys()))
+    if isinstance(last, RawDataElement) and len(last.value or b"") < last.length < 0xFFFFFFFF:
+        raise InputError("It is truncated. Copy or export it again.")
     present = [(str(item.ROIName), item.ROINumber) for item in structures.get("StructureSetROISequence", ())]
     numbers = [number for name, number in present if name == roi]
     numbers = numbers or [

@@ -28,6 +28,13 @@ def read_header(path: Path) -> pydicom.FileDataset | None:
     "Everything in a DICOM file but its pixels, or None for another kind of file."
     with path.open("rb") as file:
         start = file.read(132)
+    if (
+        len(start) < 132
+        and not start.strip(b"\0")
+        and path.suffix.lower() in ("", ".dcm", ".ima")
+        and path.name[0] != "."
+    ):
+        raise InputError(f"{path.name} is empty or truncated. Copy it again, or delete it if it is no slice.")
     if start[128:] != b"DICM" and start[:2] != b"\x08\x00":  # old files have no preamble
         return None
     return pydicom.dcmread(path, stop_before_pixels=True, force=True)

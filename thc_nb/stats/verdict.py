@@ -105,9 +105,9 @@ def _paired_t(differences: Array) -> Array:
 
 
 def compare_alphas(
-    scores: pd.DataFrame,  # `alpha, fold, score`; optionally `repeat`, `collapsed`, and the `majority` rule's score
+    scores: pd.DataFrame,  # `alpha, fold, score`; optionally `repeat`, `collapsed`, `majority` (its score)
 ) -> pd.DataFrame:
-    "Compare each α with Shannon, by the paper's rule and by one that allows for the whole grid. Higher is better."
+    "Compare each α with Shannon, by the paper's rule and allowing for the whole grid. Higher is better."
     alphas, arrays = _arrays(scores)
     score = arrays["score"]
     flat, folds = score.reshape(len(alphas), -1), score.shape[2]

@@ -47,6 +47,7 @@ class Workers:
 _WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e12",  # or loky takes the import of torch for a leak
     # glibc would hand every large tensor back to the system, and fault its pages in again at the next step.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**29),

@@ -80,7 +80,9 @@ class _Fit:
             self.settings.batch_size or max(8, 0 if self.scans else len(rows) // 16), len(rows)
         )
         self.piece = piece_size(self.shape, place.device, self.batch_size)
-        self.dtype = fast_dtype(place.device) if self.scans else torch.float32
+        self.dtype = (
+            fast_dtype(place.device) if self.scans and self.settings.mixed_precision else torch.float32
+        )
         linear = fit_logistic(
             inputs[rows], self.label[rows], np.ones(len(rows)), volume_last=dataset.has_masks
         )

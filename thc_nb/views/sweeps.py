@@ -79,7 +79,7 @@ def plot_sweep(analysis: Analysis) -> Plot:
         )
         tests.yaxis.set_major_formatter("{x:g}")
         handles = accuracy.get_legend_handles_labels()[0] + tests.get_legend_handles_labels()[0]
-        figure.legend(handles=handles, loc="outside lower center", ncols=6)
+        figure.legend(handles=handles, loc="outside lower center", ncols=4)
     return figure
 
 # %% ../../nbs/views/01_sweeps.ipynb #40f848f6
