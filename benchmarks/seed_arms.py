@@ -1,0 +1,68 @@
+"""False winners with real training: table-only fits whose arms differ only in their seed.
+
+Each of 10 cohorts is 435 Rotterdam patients. On each, 30 arms are trained at α = 1, and 100 sweeps are
+made by drawing 21 of them, one to stand for Shannon. The cohorts, not the sweeps, set the standard error.
+"""
+
+import tempfile
+from pathlib import Path
+
+import loky
+import numpy as np
+import pandas as pd
+from shared import five_year_recurrence, study_of
+
+from thc_nb import compare_alphas
+from thc_nb.alphas import PAPER_GRID
+from thc_nb.commands.planning import plan_study
+from thc_nb.data.folds import assign_folds, split_fold
+from thc_nb.stats.scores import score
+from thc_nb.training.fit import fit_network
+
+COHORTS, ARMS, SWEEPS, METRICS = 10, 30, 100, ("accuracy", "auc")
+
+
+def false_winners(cohort: int) -> dict[tuple[str, str], float]:
+    with tempfile.TemporaryDirectory() as name:
+        study = study_of(five_year_recurrence(435, cohort), Path(name))
+        experiment = plan_study(study, Path(name) / "runs").experiments["recur"]
+    dataset, rows = experiment.dataset, []
+    for fold in range(1, 6):
+        split = split_fold(dataset, study.training, assign_folds(dataset, study.training, 1), 1, fold)
+        for arm in range(ARMS):
+            logit = fit_network(experiment, split, 1, [arm, 1, fold]).arrays["test.logit"]
+            scores = {
+                one: float(score(one, dataset.label[split.test], logit, logit, np.ones(len(logit))))
+                for one in METRICS
+            }
+            rows.append({"arm": arm, "fold": fold, **scores})
+    fits, rng, found = pd.DataFrame(rows), np.random.default_rng(cohort), []
+    for _ in range(SWEEPS):
+        drawn = fits.assign(
+            alpha=fits["arm"].map(dict(zip(rng.permutation(ARMS), PAPER_GRID, strict=False)))
+        ).dropna()
+        tables = {metric: compare_alphas(drawn.assign(score=drawn[metric])) for metric in METRICS}
+        found.append(
+            {
+                (metric, rule): tables[metric][rule].any()
+                for metric in METRICS
+                for rule in ("better", "better_paper")
+            }
+        )
+    return (100 * pd.DataFrame(found).mean()).to_dict()
+
+
+def main() -> None:
+    pool = loky.get_reusable_executor(
+        env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LOKY_MAX_MEMORY_LEAK_SIZE": "1e12"}
+    )
+    print(
+        pd.DataFrame(list(pool.map(false_winners, range(COHORTS))))
+        .agg(["mean", "sem"])
+        .T.round(1)
+        .to_string()
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+import mpmath
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from thc_nb import THCLoss, thc_entropy, thc_loss
+
+mpmath.mp.dps = 80
+ALPHAS = [0.05, 0.1, 0.5, 0.9, 1 - 1e-6, 1, 1 + 1e-6, 1.1, 1.5, 2, 2.3, 3.9, 5]
+LOGITS = [-80, -40, -17, -5, -0.3, 0, 1e-3, 2, 17, 40, 80]
+
+
+def as_printed(q, p, alpha):
+    """Eq. 6, or eq. 2 at α = 1, in 80 digits. Eq. 9 is the case of two classes."""
+    alpha = mpmath.mpf(alpha)
+    if alpha == 1:
+        return float(-sum(pi * mpmath.log(qi) for qi, pi in zip(q, p, strict=True)))
+    return float((1 - sum(qi ** (alpha - 1) * pi for qi, pi in zip(q, p, strict=True))) / (alpha - 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("alpha", ALPHAS)
+@pytest.mark.parametrize("target", [0, 0.25, 1])
+def test_binary_matches_equation_9(alpha, target, dtype):
+    logits = torch.tensor(LOGITS, dtype=dtype, requires_grad=True)
+    loss = thc_loss(logits, torch.full_like(logits, target), alpha, "none")
+    q = [1 / (1 + mpmath.exp(-logit)) for logit in logits.tolist()]
+    np.testing.assert_allclose(
+        loss.detach(),
+        [as_printed([one, 1 - one], [target, 1 - target], alpha) for one in q],
+        rtol=1e-5,
+        atol=1e-30,
+    )
+    assert torch.autograd.grad(loss.sum(), logits)[0].isfinite().all()
+
+
+@given(
+    st.lists(st.floats(-80, 80, width=32), min_size=2, max_size=5),
+    st.one_of(st.sampled_from(ALPHAS), st.floats(0.05, 5)),
+)
+def test_categorical_matches_equation_6(values, alpha):
+    logits = torch.tensor([values], dtype=torch.float64, requires_grad=True)
+    powers = [mpmath.exp(value) for value in values]
+    expected = as_printed([power / sum(powers) for power in powers], [1] + [0] * (len(values) - 1), alpha)
+    loss = thc_loss(logits, torch.tensor([0]), alpha)
+    assert loss.item() == pytest.approx(expected, rel=1e-5)
+    assert torch.autograd.grad(loss, logits)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("alpha", ALPHAS)
+def test_categorical_stays_finite_in_single_precision(alpha):
+    logits = torch.tensor([[-80.0, 80, 0], [80, -80, 0], [0.5, -1, 2]], requires_grad=True)
+    loss = thc_loss(logits, torch.tensor([0, 0, 0]), alpha, "none")
+    assert loss.isfinite().all()
+    assert torch.autograd.grad(loss.sum(), logits)[0].isfinite().all()
+    assert loss[2].item() == pytest.approx(
+        thc_loss(logits.double()[2:], torch.tensor([0]), alpha).item(), rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_shannon_is_torchs_cross_entropy(reduction):
+    logits = torch.randn(50, 4, generator=torch.Generator().manual_seed(0)) * 5
+    classes, binary = torch.arange(50) % 4, (torch.arange(200) % 2).view(50, 4).float()
+    loss = THCLoss(1, reduction)
+    torch.testing.assert_close(loss(logits, classes), F.cross_entropy(logits, classes, reduction=reduction))
+    torch.testing.assert_close(
+        loss(logits, binary), F.binary_cross_entropy_with_logits(logits, binary, reduction=reduction)
+    )
+
+
+@pytest.mark.parametrize("alpha", [0.3, 1, 2.3])
+def test_gradient_and_two_class_forms_agree(alpha):
+    logits, target = torch.linspace(-4, 4, 9, dtype=torch.float64, requires_grad=True), torch.arange(9) % 2
+    assert torch.autograd.gradcheck(lambda z: thc_loss(z, target, alpha), logits)
+    two = torch.stack([torch.zeros_like(logits), logits], dim=1)
+    torch.testing.assert_close(thc_loss(two, target, alpha), thc_loss(logits, target, alpha))
+
+
+def test_half_precision_is_computed_in_single():
+    assert thc_loss(torch.tensor([-30.0]).half(), torch.ones(1), 0.5).item() == pytest.approx(
+        2 * np.expm1(15), rel=1e-5
+    )
+
+
+@given(st.lists(st.integers(0, 20), min_size=2, max_size=6).filter(sum), st.sampled_from([0.05, 0.5, 2, 5]))
+def test_entropy_matches_equations_1_and_5(counts, alpha):
+    p = np.array(counts) / sum(counts)
+    assert thc_entropy(p, 1).item() == pytest.approx(stats.entropy(p))
+    assert thc_entropy(p, alpha).item() == pytest.approx((1 - (p**alpha).sum()) / (alpha - 1))
+
+
+@pytest.mark.parametrize("alpha", [0, -1, float("nan"), float("inf"), "2,3", True, None])
+def test_bad_alpha(alpha):
+    for call in (
+        THCLoss,
+        lambda a: thc_loss(torch.zeros(1), torch.zeros(1), a),
+        lambda a: thc_entropy([1], a),
+    ):
+        with pytest.raises(ValueError, match="finite number above 0"):
+            call(alpha)
+
+
+@pytest.mark.parametrize(
+    ("logits", "target", "message"),
+    [
+        (torch.zeros(4, 1), torch.zeros(4, dtype=torch.long), "shape"),
+        (torch.zeros(4), torch.full((4,), 2.0), "between 0 and 1"),
+        (torch.zeros(4, 3), torch.zeros(4), "class indices"),
+    ],
+)
+def test_bad_target(logits, target, message):
+    with pytest.raises(ValueError, match=message):
+        thc_loss(logits, target, 1.5)

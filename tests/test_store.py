@@ -1,0 +1,151 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from studies import BIN, ROOT, clinical, run, scan_study, stored_fits, write_study
+
+from thc_nb import InputError, demo, load_results, reconstruct, sweep
+from thc_nb.store import experiments
+from thc_nb.store.experiments import FitName
+from thc_nb.training.jobs import Job, run_job
+
+posix = pytest.mark.skipif(os.name != "posix", reason="signals")
+
+
+def test_a_change_never_reuses_a_fit_and_never_deletes_one(tmp_path, monkeypatch):
+    first = sweep(write_study(tmp_path), alphas=[1])
+    before = stored_fits(first.folder)
+    table = clinical()
+    table.loc[0, "age"] += 1
+    assert not sweep(write_study(tmp_path, table), alphas=[1]).predictions.equals(first.predictions)
+    with monkeypatch.context() as patch:
+        patch.setattr(experiments, "METHOD", experiments.METHOD + 1)
+        sweep(write_study(tmp_path), alphas=[1])
+    assert len(after := stored_fits(first.folder)) == 3 * len(before)
+    assert before.items() < after.items()
+    assert sweep(write_study(tmp_path), alphas=[1]).predictions.equals(first.predictions)
+    assert stored_fits(first.folder) == after
+
+
+def test_damage_is_repaired_with_a_notice(tmp_path, capsys):
+    first = sweep(write_study(tmp_path))
+    cut, flipped = sorted(first.folder.glob("store/*/network-a2.3*"))[:2]
+    cut.write_bytes(cut.read_bytes()[:200])
+    flipped.write_bytes(flipped.read_bytes()[:-4] + b"\1\2\3\4")
+    assert "Left out until all their fits are stored: α = 2.3" in load_results(first.folder).verdict
+    for name in ("run.json", "store/*/experiment.json"):
+        next(first.folder.glob(name)).write_text("{")
+        with pytest.raises(InputError, match="sweep again"):
+            load_results(first.folder)
+        assert sweep(tmp_path).predictions.equals(first.predictions)
+    assert capsys.readouterr().err.count("is damaged") == 2
+
+
+def test_a_diverged_fit_is_reported_and_not_averaged(tmp_path):
+    # A huge step makes confident mistakes, whose loss overflows below α = 1 and stays finite at 1.
+    results = sweep(write_study(tmp_path, training={"learning_rate": 30, "alphas": [0.05]}))
+    row = results.summary.iloc[0]
+    assert row["alpha"] == 0.05
+    assert row["diverged_folds"] > 0
+    assert row[["accuracy", "auc", "p_adjusted"]].isna().all()
+    assert "α = 0.05 diverged" in results.verdict
+    assert results.predictions["logit"].notna().all()
+    assert results["relapse"].alphas == [1]
+
+
+def test_a_full_disk_leaves_a_store_that_resumes(tmp_path, monkeypatch):
+    first = sweep(write_study(tmp_path))
+    experiment, name = first["relapse"].experiment, FitName("clinical", None, 1, 1)
+    experiment.file(name).unlink()
+    files = set(first.folder.rglob("*"))
+
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(os, "fsync", full)
+        run_job(Job(first.folder, experiment.key, name))
+    assert set(first.folder.rglob("*")) == files
+    assert sweep(tmp_path).predictions.equals(first.predictions)
+
+
+def test_a_moved_study_trains_nothing_and_its_folder_opens_alone(tmp_path, phantoms):
+    first = sweep(scan_study(tmp_path / "a", phantoms))
+    shutil.move(tmp_path / "a", tmp_path / "b")
+    before = stored_fits(tmp_path / "b" / "runs")
+    sweep(tmp_path / "b")
+    assert stored_fits(tmp_path / "b" / "runs") == before
+    shutil.move(tmp_path / "b" / "runs", tmp_path / "alone")
+    shutil.rmtree(tmp_path / "b")
+    moved = load_results(tmp_path / "alone")
+    assert moved.predictions.equals(first.predictions)
+    assert reconstruct(moved["relapse"], 1).rebuilt.shape == (16, 16, 8)
+    manifest = json.loads((moved.folder / "run.json").read_text())
+    assert (manifest["format"], manifest["study"]["training"]["seed"], manifest["versions"]["numpy"]) == (
+        1,
+        0,
+        np.__version__,
+    )
+
+
+def test_format_1_opens_whole():
+    folder = ROOT / "tests" / "stored" / "format_1"
+    results = load_results(folder)
+    expected = pd.read_csv(folder / "predictions.csv")
+    pd.testing.assert_frame_equal(results.predictions[expected.columns], expected, check_dtype=False)
+    assert reconstruct(results["recurrence"], 2.3).rebuilt.shape == (8, 8, 8)
+
+
+def test_folders_that_are_not_ours_are_left_alone(tmp_path):
+    path = write_study(tmp_path)
+    (tmp_path / "summary.csv").write_text("mine")
+    with pytest.raises(InputError, match="would overwrite"):
+        sweep(path, out=tmp_path)
+    assert (tmp_path / "summary.csv").read_text() == "mine"
+    folder = sweep(path, alphas=[1]).folder
+    with pytest.raises(InputError, match="real study"):
+        demo(out=folder)
+    (folder / "run.json").write_text('{"format": 99}')
+    for call in (lambda: load_results(folder), lambda: sweep(path)):
+        with pytest.raises(InputError, match="later thc_nb"):
+            call()
+
+
+@posix
+def test_twenty_kills_change_no_bit(tmp_path, phantoms):
+    path = scan_study(
+        tmp_path, phantoms, training={"epochs": 12, "patience": 0, "alphas": np.linspace(0.2, 4, 20).tolist()}
+    )
+    whole, folder, rng = sweep(path, out=tmp_path / "whole"), tmp_path / "runs", np.random.default_rng(0)
+    for kill in range(20):
+        stored = len(list(folder.glob("store/*/network*")))
+        process = subprocess.Popen(
+            [BIN / "thc-nb", "sweep", path],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        # Most kills would land in the slow start, so half of them wait until training is under way.
+        while kill % 2 and process.poll() is None and len(list(folder.glob("store/*/network*"))) == stored:
+            time.sleep(0.02)
+        time.sleep(rng.uniform(0, 0.3) if kill % 2 else rng.uniform(0.5, 3))
+        assert process.poll() is None
+        children = psutil.Process(process.pid).children()
+        if kill % 3 == 0:
+            process.kill()  # the parent alone: its workers must follow
+        else:
+            os.killpg(process.pid, signal.SIGKILL if kill % 3 == 1 else signal.SIGINT)
+        process.communicate(timeout=60)
+        assert not [
+            one for one in psutil.wait_procs(children, timeout=0.1)[1] if one.status() != psutil.STATUS_ZOMBIE
+        ]
+    assert run("thc-nb", "sweep", path).returncode == 0
+    assert (folder / "predictions.csv").read_bytes() == (whole.folder / "predictions.csv").read_bytes()

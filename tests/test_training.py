@@ -1,0 +1,134 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from studies import scan_study
+
+from thc_nb import load_study, thc_loss
+from thc_nb.commands.planning import plan_study
+from thc_nb.data.folds import assign_folds, split_fold
+from thc_nb.models.network import HIDDEN, Network
+from thc_nb.models.unet import from_blocks, pool, to_blocks
+from thc_nb.training import fit
+from thc_nb.training.learner import Learner
+from thc_nb.training.replay import stepper
+
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def learner_and_batch(device="cpu"):
+    network = Network((8, 16, 32, 64), np.array([0.5, 0.1]))
+    network.head.out.data.fill_(0.1)
+    generator = torch.Generator().manual_seed(0)
+    scans, clinical = torch.rand(4, 16, 16, 8, generator=generator), torch.randn(4, 1, generator=generator)
+    batch = [
+        one.to(device)
+        for one in (clinical, torch.tensor([0.0, 1, 1, 0]), torch.ones(4, HIDDEN), to_blocks(scans))
+    ]
+    network = network.to(device, memory_format=torch.channels_last_3d)
+    return Learner(network, 0.5, learning_rate=1e-3, reconstruction_weight=1, memory=8), batch
+
+
+def textbook(unet, scans):
+    """The U-Net of the docs' table, written plainly: full-size input and output, real concatenations."""
+    first = F.conv3d(
+        scans[:, None], unet.down[0].weight.reshape(-1, 1, 2, 2, 2), unet.down[0].bias, stride=2
+    ).relu()
+    second = unet.down[1](first).relu()
+    third = unet.down[2](second).relu()
+    bottom = unet.down[3](third).relu()
+    rising = unet.up2(torch.cat([unet.up3(torch.cat([bottom, third], 1)).relu(), second], 1)).relu()
+    kernel = unet.up1.weight.flatten(1).T.reshape(-1, 1, 2, 2, 2)
+    bias = unet.up1.bias.view(2, 2, 2).repeat(*first.shape[2:])
+    return bottom, F.conv_transpose3d(torch.cat([rising, first], 1), kernel, stride=2)[:, 0] + bias
+
+
+def test_the_fast_step_has_the_gradient_of_the_plain_network():
+    learner, (clinical, label, keep, blocks) = learner_and_batch()
+    scans, network = from_blocks(blocks), learner.network
+    bottom, rebuilt = textbook(network.unet, scans)
+    loss = thc_loss(network.head(pool(bottom), clinical), label, 0.5) + F.mse_loss(rebuilt, scans)
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(learner.weights, 1)
+    expected = [weights.grad.clone() for weights in learner.weights]
+    learner.step(clinical, label, keep, *blocks.split(2))
+    torch.testing.assert_close([weights.grad for weights in learner.weights], expected, atol=1e-4, rtol=1e-3)
+    assert learner.losses.sum().item() == pytest.approx(loss.item(), rel=1e-4)
+
+
+def test_a_step_reads_nothing_back_from_its_device():
+    # Meta tensors have no values, so any synchronisation, or a stray tensor on the processor, raises.
+    learner, batch = learner_and_batch("meta")
+    learner.step(*batch)
+    assert all(weights.grad.is_meta for weights in learner.weights)
+
+
+@pytest.fixture(scope="module")
+def setting(tmp_path_factory, phantoms):
+    folder = tmp_path_factory.mktemp("study")
+    study = load_study(scan_study(folder, phantoms, training={"epochs": 8, "patience": 2}))
+    experiment = plan_study(study, folder / "runs").experiments["relapse"]
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield (
+        experiment,
+        split_fold(
+            experiment.dataset, study.training, assign_folds(experiment.dataset, study.training, 1), 1, 1
+        ),
+    )
+    torch.set_num_threads(threads)
+
+
+def assert_same(one, other):
+    np.testing.assert_equal(one.arrays, other.arrays)
+    assert one.note["calibration"] == other.note["calibration"]
+
+
+def test_the_number_of_cores_changes_no_bit(setting, monkeypatch):
+    monkeypatch.setattr(fit, "piece_size", lambda *_: 2)
+    with ThreadPoolExecutor(3, initializer=torch.set_num_threads, initargs=(1,)) as threads:
+        assert_same(
+            fit.fit_network(*setting, 2.3, [0]),
+            fit.fit_network(*setting, 2.3, [0], fit.Workplace(each=threads.map)),
+        )
+
+
+def test_a_fit_resumes_from_any_step_bit_for_bit(setting, tmp_path, monkeypatch):
+    whole, steps, resumed = fit.fit_network(*setting, 2.3, [0]), [], None
+    monkeypatch.setattr(fit, "SAVE_EVERY", 0)
+
+    def die(epoch, share):
+        steps.append(epoch)
+        raise KeyboardInterrupt
+
+    while resumed is None:
+        try:
+            resumed = fit.fit_network(
+                *setting, 2.3, [0], fit.Workplace(checkpoint=tmp_path / "checkpoint", report=die)
+            )
+        except KeyboardInterrupt:
+            assert len(steps) < 100
+    assert len(steps) == 2 * len(whole.arrays["history"])  # each step was made once
+    assert_same(whole, resumed)
+
+
+@gpu
+def test_replaying_a_graph_equals_stepping():
+    (eager, batch), (replayed, _) = learner_and_batch("cuda"), learner_and_batch("cuda")
+    step = stepper(replayed)
+    for shift in range(4):
+        inputs = [one.roll(shift, 0) for one in batch]
+        eager.step(*inputs)
+        step(*inputs)
+    torch.testing.assert_close(replayed.state(), eager.state(), atol=5e-3, rtol=1e-2)
+
+
+@gpu
+def test_a_fit_on_the_gpu_is_close_to_one_on_the_processor(setting):
+    on_cpu, on_gpu = (
+        fit.fit_network(*setting, 1, [0], fit.Workplace(torch.device(kind))) for kind in ("cpu", "cuda")
+    )
+    assert not on_gpu.note["diverged"]
+    np.testing.assert_allclose(on_gpu.arrays["history"][:3], on_cpu.arrays["history"][:3], atol=0.05)
