@@ -38,7 +38,12 @@ def write_series(
         stored = ((values - intercept) / slope).astype(np.int16)
         stored[0, 0] = 9000
         dataset = _dataset(
-            CTImageStorage, "CT", SeriesInstanceUID=series, InstanceNumber=int(names[index]), **fields
+            CTImageStorage,
+            "CT",
+            SeriesInstanceUID=series,
+            FrameOfReferenceUID="1.2.4",
+            InstanceNumber=int(names[index]),
+            **fields,
         )
         dataset.set_pixel_data(stored, "MONOCHROME2", 16)
         dataset.add_new("PixelPaddingValue", "SS", 9000)
@@ -49,7 +54,7 @@ def write_series(
     return series
 
 
-def write_structures(path, series="1.2.3", depths=range(0, 62, 2), shift=0.0):
+def write_structures(path, series="1.2.3", depths=range(0, 62, 2), shift=0.0, frame="1.2.4"):
     angles, contours = np.linspace(0, 2 * np.pi, 60, endpoint=False), []
     for depth in depths:
         if (squared := RADIUS**2 - (depth - CENTRE[2]) ** 2) > 0:
@@ -60,7 +65,10 @@ def write_structures(path, series="1.2.3", depths=range(0, 62, 2), shift=0.0):
     _dataset(
         RTStructureSetStorage,
         "RTSTRUCT",
-        StructureSetROISequence=[_item(ROINumber=1, ROIName="Heart"), _item(ROINumber=7, ROIName="GTV-1")],
+        StructureSetROISequence=[
+            _item(ROINumber=1, ROIName="Heart"),
+            _item(ROINumber=7, ROIName="GTV-1", ReferencedFrameOfReferenceUID=frame),
+        ],
         ROIContourSequence=[
             _item(ReferencedROINumber=1),
             _item(ReferencedROINumber=7, ContourSequence=contours),

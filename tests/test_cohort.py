@@ -64,6 +64,10 @@ def test_who_is_left_out_of_an_outcome():
         cells, y={"column": "y", "event": "yes", "no_event": ["NO", "lost"], "exclude": "possible"}
     )
     assert listed["reason"].tolist() == ["", "", "missing outcome", "missing outcome", "excluded value", ""]
+    blank = outcome_of(
+        {"y": ["yes", "", "NA", "?"]}, y={"column": "y", "event": "yes", "no_event": "", "exclude": "?"}
+    )
+    assert blank["label"].fillna(-1).tolist() == [1, 0, 0, -1]
     rest = outcome_of(cells, y={"column": "y", "event": "yes", "no_event": "*", "exclude": "possible"})
     assert rest["label"].fillna(-1).tolist() == [1, 0, 0, 0, -1, 0]
 

@@ -56,9 +56,7 @@ def test_bad_predictors_are_refused(data, tmp_path, name, role, column, reason):
 
 
 def test_a_column_filled_in_after_the_event_is_refused_despite_the_horizon(data, tmp_path):
-    with pytest.raises(
-        InputError, match='"Status" gives the outcome cancer_death_2y away'
-    ):
+    with pytest.raises(InputError, match='"Status" gives the outcome cancer_death_2y away'):
         check(with_column(data, tmp_path, "radcure", "qualitative", "Status"))
 
 

@@ -210,6 +210,19 @@ def test_scans_that_are_not_ct(tmp_path, voxels, message):
         read_scan(save(tmp_path / "ct.nii", voxels))
 
 
+def test_crops_without_air(tmp_path):
+    rng = np.random.default_rng(0)
+    enhanced, neck = (
+        rng.normal(130, 50, (20, 20, 10)),
+        rng.normal(rng.choice([-100, 40, 40, 700], (20, 20, 10)), 15),
+    )
+    for crop in (enhanced, neck):
+        assert read_scan(save(tmp_path / "ct.nii", crop)).shape == (1, 20, 20, 10)
+    for offset in (1024, -1024):
+        with pytest.raises(InputError, match="1024 too"):
+            read_scan(save(tmp_path / "ct.nii", neck + offset))
+
+
 def test_the_offset_is_found_in_every_public_crop_and_only_then(data):
     files = [*data.glob("*/ct/*.nii.gz"), data / "sarcoma_scan" / "ct.nii.gz"]
     assert len(files) == 432
@@ -226,6 +239,7 @@ def test_bad_masks(tmp_path):
     (tmp_path / "cut.dcm").write_bytes(structures.read_bytes()[:-3000])
     cases = [
         (structures, "GTV", 'no structures called "GTV".*"Heart", "GTV-1"'),
+        (write_structures(tmp_path / "replan.dcm", frame="1.2.5"), "GTV-1", "another scan"),
         (structures, None, "2 structures"),
         (structures, "Heart", "empty"),
         (tmp_path / "cut.dcm", "GTV-1", "truncated"),

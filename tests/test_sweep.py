@@ -183,3 +183,30 @@ def test_users_text_stays_text(tmp_path):
     ]
     assert len(list((results.folder / "figures").iterdir())) == 4
     assert load_results(results.folder).predictions["patient"].eq("=1+1").any()
+
+
+def test_a_few_centres_give_usable_intervals_and_repeats_of_them_add_no_folds(tmp_path):
+    table = clinical(240).assign(centre=np.repeat(list("ABC"), [140, 70, 30]))
+    cohort = {"group": "centre", "qualitative": ["stage", "centre"]}
+    analysis = sweep(write_study(tmp_path, table, cohort=cohort, training={"repeats": 2}))["relapse"]
+    assert analysis.by_fold(1, "auc").shape == (1, 3)
+    assert analysis.by_fold(1, "auc").mean() == pytest.approx(analysis.summary["auc"][0])
+    for record in analysis.fits[analysis.model(1)].values():
+        assert len(record.arrays["validation.row"]) / (240 - len(record.arrays["test.row"])) == pytest.approx(
+            0.2, abs=0.02
+        )
+    intervals = analysis.metrics(1, by="centre").query("metric == 'auc'")
+    assert (intervals["high"] - intervals["low"] > 0.1).all()
+    delong = analysis.compare_models("clinical", "majority").iloc[0]
+    assert delong["high"] - delong["low"] > 0.1
+
+
+def test_one_outcome_runs_despite_another_and_no_figure_goes_stale(tmp_path):
+    outcomes = {"late": {"column": "stage", "event": ["III"], "no_event": "*"}}
+    first = sweep(write_study(tmp_path, outcomes=outcomes, cohort={"qualitative": None}), alphas=[1])
+    assert len(list(first.folder.glob("figures/*.png"))) == 2
+    path = write_study(tmp_path, outcomes=outcomes)  # now a predictor defines the second outcome
+    with pytest.raises(InputError, match="part of the outcome late"):
+        sweep(path)
+    assert list(sweep(path, alphas=[1], outcome="relapse")) == ["relapse"]
+    assert [file.name for file in first.folder.glob("figures/*.png")] == ["sweep-relapse.png"]

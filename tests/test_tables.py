@@ -50,7 +50,9 @@ def test_every_way_of_saving_reads_the_same(separator, decimal, encoding, newlin
 
 def test_workbook_with_a_cover_sheet_and_a_title(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
-        pd.DataFrame({"About": ["this export"]}).to_excel(book, sheet_name="cover", index=False)
+        pd.DataFrame({"column": ["id"], "meaning": ["the patient"]}).to_excel(
+            book, sheet_name="cover", index=False
+        )
         CLEAN.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
         book.sheets["data"]["A1"] = "Registry export"
     found = read_sheet(tmp_path / "t.xlsx", id="ID")
@@ -84,11 +86,40 @@ def test_numbers(cells, expected):
 
 @pytest.mark.parametrize(
     ("cell", "message"),
-    [(">50", '">50", which is not a number'), ("inf", "not a number"), ("1,234", "decimal or thousands")],
+    [
+        (">50", '">50", which is not a number'),
+        ("inf", "not a number"),
+        ("1,234", "decimal or thousands"),
+        ("1.204", "decimal or thousands"),
+    ],
 )
 def test_doubtful_numbers_are_refused(cell, message):
     with pytest.raises(InputError, match=message):
-        numbers(sheet(x=["3", cell]), "x")
+        numbers(sheet(x=["850", cell]), "x")
+
+
+def test_a_broken_formula_is_not_a_blank(tmp_path):
+    pd.DataFrame({"id": [1, 2, 3], "bmi": [20.5, "#N/A", "#DIV/0!"]}).to_excel(
+        tmp_path / "t.xlsx", index=False
+    )
+    with pytest.raises(InputError, match=r'row 4: "bmi" is "#DIV/0!"'):
+        numbers(read_sheet(tmp_path / "t.xlsx"), "bmi")
+
+
+def test_a_dash_is_negative_beside_a_plus():
+    assert categories(sheet(x=["+", "-", ""]), "x").tolist() == ["+", "-", ""]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["19-04-25", "20-01-02"], "year first"),
+        (["2019-03-04", "2019-01-12", "2020-11-02", "25/04/2019"], "swapped"),
+    ],
+)
+def test_doubtful_date_columns(cells, message):
+    with pytest.raises(InputError, match=message):
+        dates(sheet(x=cells), "x")
 
 
 def test_one_category_has_many_spellings():
@@ -129,6 +160,8 @@ def test_bad_dates(cell):
         (b"", "no rows"),
         (b"id,age\n", "no rows"),
         (b"id,age,sex\n1,61,5,F\n2,70,M\n3,50,F\n", "row 2 has 4 cells"),
+        (b"id,age,dose,note\n1,61,5,66,\n2,70,66,\n3,50,60,x\n", "row 2 has 5 cells"),
+        (b"id,age,sex\n1,F\n2,70,M\n", "row 2 has 2 cells"),
         (b"id,age,sex\n1,F\n2,70,\n", "row 2 has 2 cells"),
         (b'id,age,note\n1,61,"open\n2,70,x\n3,50,y\n', "cannot be read"),
     ],

@@ -69,17 +69,17 @@ class Plan:
         return list(jobs.values())
 
 
-def plan_study(study: Study, folder: Path) -> Plan:
+def plan_study(study: Study, folder: Path, outcome: str | None = None) -> Plan:
     "Read and check a study, filling the cache. Any errors are raised together, after the warnings are shown."
     claim_folder(folder)
     problems = Problems()
     cohort = read_cohort(study, folder, problems)
-    check_cohort(cohort, problems)
+    sound = check_cohort(cohort, problems, study.outcome_names(outcome))
     for warning in problems.warnings:
         notify(f"Warning: {warning}")
     problems.stop_on_errors()
     experiments = {}
-    for name in study.outcomes:
+    for name in sound:
         dataset = cohort.dataset(name)
         dealt = assign_folds(dataset, study.training, 1).tolist()
         experiments[name] = Experiment.of(folder, dataset, study.images, study.network, study.training, dealt)

@@ -62,7 +62,7 @@ def sweep(
     grid = sorted({SHANNON, *map(valid_alpha, listed)})
     if workers is not None and (not isinstance(workers, int) or workers < 1 or scheduler is not None):
         raise InputError(f"workers is {workers!r}. Give a whole number from 1 up, or a scheduler instead.")
-    plan = plan_study(study, folder)
+    plan = plan_study(study, folder, outcome)
     for experiment in plan.experiments.values():
         experiment.save()
     manifest = plan.manifest

@@ -5,11 +5,13 @@
 # %% auto #0
 __all__ = ['MAX_CATEGORIES', 'MAX_INPUTS', 'giveaway', 'check_cohort']
 
-# %% ../../nbs/data/08_checks.ipynb #e106dd34
+# %% ../../nbs/data/08_checks.ipynb #09af801b
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from .cells import category
 from .cohort import Cohort
@@ -52,13 +54,15 @@ def _separation(states: Array, label: Array) -> float:
 
 
 def _one_sided(states: Array, label: Array) -> bool:
-    "Whether some state is free of one class, at odds of less than one in a billion."
-    groups = pd.Series(label).groupby(states).agg(["mean", "size"])
-    chance = (
-        np.select([groups["mean"] == 0, groups["mean"] == 1], [1 - label.mean(), label.mean()], 1)
-        ** groups["size"]
-    )
-    return bool((chance < 1e-9).any())
+    "Whether some state has under a twentieth of its share of a class, at odds below one in a billion."
+    for member in (label, 1 - label):
+        found, size = pd.Series(member).groupby(states).agg(["sum", "size"]).to_numpy().T
+        if (
+            (found < size * member.mean() / 20)
+            & (special.bdtr(found, size.astype(int), member.mean()) < 1e-9)
+        ).any():
+            return True
+    return False
 
 
 def giveaway(column: pd.Series, label: Array) -> tuple[str, bool] | None:
@@ -138,7 +142,11 @@ def _check_folds(study: Study, name: str, dataset: Dataset, problems: Problems) 
 def _check_scans(cohort: Cohort, problems: Problems) -> None:
     scanned = cohort.patients.dropna(subset="scan")
     for _, twins in scanned[scanned.duplicated("original", keep=False)].groupby("original"):
-        if twins["group"].nunique() > 1:
+        if twins["group"].nunique() == 1 < twins["patient"].nunique():
+            problems.warnings.append(
+                f"Patients {quoted(twins['patient'])} have identical scans. Are they one person?"
+            )
+        elif twins["group"].nunique() > 1:
             problems.errors.append(
                 f"Patients {quoted(twins['patient'])} have identical scans, "
                 "so one could be tested on what another "
@@ -152,20 +160,26 @@ def _check_scans(cohort: Cohort, problems: Problems) -> None:
         )
 
 # %% ../../nbs/data/08_checks.ipynb #fd0c5277
-def check_cohort(cohort: Cohort, problems: Problems) -> None:
-    "Add to `problems` whatever is wrong with a cohort that could be read."
-    study = cohort.study
+def check_cohort(
+    cohort: Cohort,
+    problems: Problems,  # receives whatever is wrong
+    wanted: Collection[str],  # the outcomes to be run. An error in another is only a warning
+) -> list[str]:
+    "Check a cohort that could be read, and return the outcomes that are fit to run."
+    study, sound = cohort.study, []
     _check_columns(cohort, problems)
     if study.cohort.scans:
         _check_scans(cohort, problems)
     for name in cohort.outcomes:
-        dataset = cohort.dataset(name)
-        _check_giveaways(study, name, dataset, problems)
+        dataset, own = cohort.dataset(name), Problems(warnings=problems.warnings)
+        _check_giveaways(study, name, dataset, own)
         if not (study.cohort.fold and "fold" not in dataset.patients):
-            _check_folds(study, name, dataset, problems)
+            _check_folds(study, name, dataset, own)
+        (problems.errors if name in wanted else problems.warnings).extend(own.errors)
+        sound += [name] * (not own.errors)
         if not (study.outcomes[name].time or study.outcomes[name].any_of or study.synthetic):
             problems.warnings.append(
-                f"The outcome {name} has no follow-up time, "
-                "so a patient who was lost early counts as free of the event. "
-                "If the table has times, give time and horizon."
+                f"The outcome {name} has no follow-up time, so a patient who was lost early counts as "
+                "free of the event. If the table has times, give time and horizon."
             )
+    return sound

@@ -35,10 +35,12 @@ def numbers(sheet: Sheet, name: str) -> pd.Series:
         marks = own or sheet.decimal_marks
         if len(marks) == 1:
             values |= {cell: found[cell][min(marks)] for cell in unsure}
-        elif own or any("," in cell for cell in unsure):
+        elif (
+            own or any("," in cell for cell in unsure) or any(re.fullmatch(r"\d{3}", cell) for cell in found)
+        ):
             fault, remedy = (
                 "which could be a decimal or thousands",
-                "Save the column with decimal points only.",
+                "Save the column with decimal points, and no mark for thousands.",
             )
             raise sheet.complain(text[text.isin(unsure)], fault, remedy)
     return text.map(values).astype(float)
@@ -57,7 +59,10 @@ _DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(?:\d{4}|\d{2})\b"
 def _date(cell: str, day_first: bool) -> datetime | None:
     if re.fullmatch(r"\d{1,7}([.,]\d*)?", cell):
         return None
-    day_first = day_first and bool(_DAY_AND_MONTH.match(cell))
+    numeric = _DAY_AND_MONTH.match(cell)
+    if numeric and int(numeric[1]) > 31:
+        return None
+    day_first = day_first and bool(numeric)
     with suppress(ValueError, OverflowError):
         # A date that lacks its day, month or year takes it from the default, and so comes out two ways.
         one, other = (
@@ -82,6 +87,23 @@ def dates(sheet: Sheet, name: str, order: str | None = None) -> pd.Series:
     if unsure and not (day_first or month_first or order):
         remedy = 'Set cohort.date_order to "dmy" or "mdy" in the study file.'
         raise sheet.complain(text[text.isin(unsure)], "which could have the day or the month first", remedy)
+    if (
+        not order
+        and (short := [cell for cell in pairs if re.fullmatch(r"\d\d-(0\d|1[012])-([012]\d|3[01])", cell)])
+        and len(short) == len(pairs)
+    ):
+        remedy = "Write the years in full or, if they come last, set cohort.date_order in the study file."
+        raise sheet.complain(text[text.isin(short)], "which could have the year first or last", remedy)
+    # Excel, set to the other order, swaps the dates that it can read and leaves the rest as text.
+    converted = [int(found[1]) for cell in cells if (found := re.match(r"\d{4}-\d\d-(\d\d)", cell))]
+    if len(converted) > 2 and max(converted) <= 12 and 0 < len(pairs) == len(day_first + month_first):
+        fault = (
+            "which is text, while all the dates early in a month were converted, "
+            "perhaps with day and month swapped"
+        )
+        raise sheet.complain(
+            text[text.isin(pairs)], fault, "Import the original again, with this column as text."
+        )
     values = {cell: _date(cell, bool(day_first) or (order == "dmy" and not month_first)) for cell in cells}
     if words := [cell for cell, value in values.items() if value is None]:
         raise sheet.complain(text[text.isin(words)], "which is not a date such as 2019-04-25", _IF_MISSING)

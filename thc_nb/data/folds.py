@@ -39,12 +39,14 @@ def assign_folds(dataset: Dataset, settings: TrainingSettings, repeat: int) -> A
 # %% ../../nbs/data/05_folds.ipynb #e2e19a69
 def _validation_rows(training: pd.DataFrame, share: float, rng: np.random.Generator) -> Array:
     chosen = np.zeros(len(training), bool)
-    for unit in ("group", "patient") if share else ():
+    units_to_try = ["group"] * (training["group"].nunique() >= 20) + ["patient"]
+    for unit in units_to_try if share else ():
         has_event = training.groupby(unit)["label"].max()
         strata = [has_event.index[has_event == value] for value in (0, 1)]
         units = [rng.permutation(one)[: max(1, round(share * len(one)))] for one in strata if len(one) > 1]
         chosen = np.asarray(training[unit].isin([member for some in units for member in some]))
-        if training["label"][chosen].nunique() == training["label"][~chosen].nunique() == 2:
+        both_classes = training["label"][chosen].nunique() == training["label"][~chosen].nunique() == 2
+        if both_classes and 0.5 < chosen.mean() / share < 1.5:
             break
     return chosen
 

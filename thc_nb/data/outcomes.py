@@ -9,7 +9,7 @@ __all__ = ['CENSORED', 'read_outcome']
 import numpy as np
 import pandas as pd
 
-from .cells import category
+from .cells import MISSING, category
 from .columns import dates, numbers
 from .tables import Sheet
 from ..errors import InputError, quoted
@@ -26,11 +26,13 @@ def _status(sheet: Sheet, name: str, outcome: OutcomeSettings) -> tuple[pd.Serie
     typed, text = sheet.cells[sheet.find(column)], sheet.text(column)
     as_typed, value = typed.map(category), text.map(category)
 
-    def among(values: tuple[str, ...]) -> pd.Series:
-        wanted = [category(one) for one in values]
-        return as_typed.isin(wanted) | (value.eq("") & ("" in wanted))
-
-    event, excluded, no_event = among(outcome.event), among(outcome.exclude), among(outcome.no_event or ())
+    listed = [
+        [category(one) for one in values]
+        for values in (outcome.event, outcome.exclude, outcome.no_event or ())
+    ]
+    # "" also claims NA and the like, which is how R saves a blank, unless the study lists that spelling.
+    as_typed = as_typed.mask(as_typed.isin(MISSING.difference(*listed)) & value.eq(""), "")
+    event, excluded, no_event = (as_typed.isin(values) for values in listed)
     if (twice := event.astype(int) + excluded + no_event > 1).any():
         remedy = "Keep it under one of event, no_event and exclude."
         raise sheet.complain(typed[twice], f"which outcomes.{name} lists twice", remedy)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import charset_normalizer
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
 from .cells import MISSING, category, decimal_marks, tidy
 from ..errors import InputError, suggest
@@ -52,9 +52,8 @@ class Sheet:
     def text(self, name: str) -> pd.Series:
         "A column as typed, with every spelling of a missing value made blank."
         column = self.cells[self.find(name)]
-        return column.mask(
-            column.isin([cell for cell in column.unique() if category(cell) in self.missing]), ""
-        )
+        missing = self.missing - {"-", "–"} if column.eq("+").any() else self.missing  # a receptor's status
+        return column.mask(column.isin([cell for cell in column.unique() if category(cell) in missing]), "")
 
     def complain(self, cells: pd.Series, fault: str, remedy: str) -> InputError:
         "An error that quotes the first of the offending `cells` and counts the rest."
@@ -115,20 +114,34 @@ def _workbook_rows(path: Path, id: str | None) -> Rows:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             _within_limit(path.name, sum(part.file_size for part in archive.infolist()), MAX_BYTES, "bytes")
-    first: Rows = []
+    sheets = []
     with CalamineWorkbook.from_path(path) as book:
-        for name in book.sheet_names:
+        for name in (one.name for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible):
             sheet = book.get_sheet_by_name(name)
             _within_limit(path.name, sheet.total_height, MAX_ROWS, "rows")
             _within_limit(path.name, sheet.total_width, MAX_COLUMNS, "columns")
-            rows = [
-                [f"{cell:.15g}" if isinstance(cell, float) else str(cell) for cell in row]
-                for row in sheet.to_python(skip_empty_area=False)
-            ]
-            if rows and (id is None or any(_names(row, id) for row in rows[:50])):
-                return rows
-            first = first or rows
-    return first
+            sheets.append(
+                [
+                    [_as_text(cell) for cell in row]
+                    for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)
+                ]
+            )
+
+    def headers(rows: Rows) -> int:
+        return max((sum(map(bool, row)) for row in rows[:50] if id and _names(row, id)), default=0)
+
+    return max(filter(None, sheets), key=headers, default=[])
+
+
+def _as_text(cell: object) -> str:
+    "A broken formula keeps its `#DIV/0!`, so that it is refused and not taken for a blank."
+    return (
+        f"{cell:.15g}"
+        if isinstance(cell, float)
+        else cell.value
+        if isinstance(cell, CellError)
+        else str(cell)
+    )
 
 
 def _names(row: list[str], id: str) -> bool:
@@ -171,12 +184,16 @@ def read_sheet(
     if not body:
         raise InputError(f"{path.name} has no rows under a header. Is it a CSV, TSV or xlsx table?")
     header = rows[start]
-    # Some programs leave out the blanks that end a row. In any other file, a short row has lost a cell.
-    trimmed = all(row[-1] for row in body.values())
+    # Some programs drop the blanks that end a row, and some add them. A row alone in that has slipped.
+    widths = Counter(map(len, body.values()))
+    usual, short = (
+        max(len(header), widths.most_common(1)[0][0]),
+        sum(widths[width] for width in range(2, len(header))),
+    )
+    trimmed = short > 1 and all(row[-1] for row in body.values())
     for number, row in body.items():
-        if any(row[len(header) :]) or (
-            1 < len(row) < len(header) and not trimmed and any(header[len(row) :])
-        ):
+        lost = len(row) > 1 and any(header[len(row) :]) and not trimmed
+        if lost or len(row) > usual or any(row[len(header) :]):
             raise InputError(
                 f"{path.name}, row {number} has {len(row)} cells under a header of {len(header)}. "
                 "Look for a stray separator, a lost one, or a decimal comma without quotes."

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..alphas import SHANNON, valid_alpha
+from ..data.dataset import Array
 from ..errors import InputError, quoted, suggest
 from .predictions import Fits, Model, choose, prediction_tables, read_fits
 from ..stats.paired import delong, mcnemar, nadeau_bengio
@@ -48,6 +49,12 @@ def _fold_scores(predictions: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _resampled_by(predictions: pd.DataFrame) -> pd.DataFrame:
+    "A few large groups, such as centres, cannot give a variance. Then the unit is the patient."
+    few = predictions["group"].nunique() < min(50, predictions["patient"].nunique() / 4)
+    return predictions.assign(group=predictions["patient"]) if few else predictions
+
+
 class Analysis:
     "The out-of-fold predictions of one outcome, and the statistics on them."
 
@@ -73,6 +80,17 @@ class Analysis:
             )
         return model
 
+    def by_fold(self, model: str | float, metric: str) -> Array:
+        "A model's scores as `(repeat, fold)`. Repeats of the very same folds add no folds, and are averaged."
+        found, folds = self.model(model), self.experiment.fold_count
+        tested = pd.factorize(
+            pd.Series([record.arrays["test.row"].tobytes() for record in self.fits[found].values()])
+        )[0]
+        scores = self.scores[found][metric].astype(float)
+        return np.asarray(scores.groupby(tested).mean() if tested.max() < folds else scores).reshape(
+            -1, folds
+        )
+
     def compare_alphas(self, metric: str | None = None) -> pd.DataFrame:
         "Each α against Shannon by `metric`, the study's by default. A `gain` above 0 is an improvement."
         metric = metric or self.metric
@@ -80,18 +98,21 @@ class Analysis:
             raise InputError(f'There is no metric "{metric}". {suggest(metric, METRICS)}')
         if metric == "brier" and not self.experiment.training.validation:
             raise InputError("A Brier score needs risks, and risks need training.validation above 0.")
-        sign, majority, arms = -1 if metric == "brier" else 1, self.scores[self.model("majority")][metric], []
+        sign, arms = -1 if metric == "brier" else 1, []
         for alpha in self.alphas:
-            folds = self.scores[self.model(alpha)]
-            counted = folds["collapsed"] & (metric in COUNTS_CALLS)
+            columns = {
+                "score": sign * self.by_fold(alpha, metric),
+                "majority": sign * self.by_fold("majority", metric),
+            }
+            columns["collapsed"] = self.by_fold(alpha, "collapsed") * (metric in COUNTS_CALLS)
+            columns["repeat"], columns["fold"] = np.indices(columns["score"].shape)
             arms.append(
-                folds.assign(
-                    alpha=alpha, score=sign * folds[metric], collapsed=counted, majority=sign * majority
-                )
+                pd.DataFrame({name: values.ravel() for name, values in columns.items()}).assign(alpha=alpha)
             )
         table = compare_alphas(pd.concat(arms))
         table[["p_paper", "better_paper"]] = self._by_the_paper[["p_paper", "better_paper"]]
-        return table.assign(mean=sign * table["mean"])
+        spread = [self.scores[self.model(alpha)][metric].std() for alpha in self.alphas]
+        return table.assign(mean=sign * table["mean"], sd=spread)
 
     @property
     def comparable(self) -> bool:
@@ -161,13 +182,13 @@ class Analysis:
         dataset = self.experiment.dataset
         table = self.tables[model].assign(group=dataset.patients["group"])
         if by is None:
-            return [({}, table)]
+            return [({}, _resampled_by(table))]
         if by not in dataset.qualitative:
             raise InputError(
                 f'"{by}" is not a qualitative column of the study. {suggest(by, dataset.qualitative)}'
             )
         states = dataset.qualitative[by].replace("", "(missing)").to_numpy()[table.index]
-        return [({"subgroup": state}, part) for state, part in table.groupby(states)]
+        return [({"subgroup": state}, _resampled_by(part)) for state, part in table.groupby(states)]
 
     def metrics(
         self,
@@ -208,9 +229,8 @@ class Analysis:
                 ("McNemar", "accuracy"): mcnemar(pairs[pairs["repeat"] == 1]),
             }
             for metric in METRICS if by is None else ():
-                differences = (self.scores[one][metric] - self.scores[other][metric]).to_numpy()
                 tests["Nadeau–Bengio", metric] = nadeau_bengio(
-                    differences.reshape(-1, self.experiment.fold_count)
+                    self.by_fold(first, metric) - self.by_fold(second, metric)
                 )
             rows += [
                 {**subgroup, "test": test, "metric": metric, **asdict(found)}

@@ -33,36 +33,30 @@ def file_name(name: str) -> str:
     return name if plain == name else f"{plain}-{fingerprint(name)[:6]}"
 
 # %% ../../nbs/results/04_exports.ipynb #9b857ded
-def _write_figures(results: Results) -> None:
-    from thc_nb.views.sweeps import plot_sweep
+def _write_figures(results: Results, changed: bool) -> None:
+    for outcome in results.study.outcomes:
+        files = [results.folder / "figures" / f"sweep-{file_name(outcome)}.{kind}" for kind in ("png", "svg")]
+        if outcome not in results or not results[outcome].comparable:
+            for file in files:  # drawn under other settings
+                file.unlink(missing_ok=True)
+        elif changed or not all(file.exists() for file in files):
+            from thc_nb.views.sweeps import plot_sweep
 
-    for outcome, analysis in results.items():
-        figure = plot_sweep(analysis) if analysis.comparable else None
-        for kind in ("png", "svg") if figure else ():
-            assert figure
-            figure.savefig(content := io.BytesIO(), format=kind, dpi=150)
-            write_atomically(
-                results.folder / "figures" / f"sweep-{file_name(outcome)}.{kind}", content.getvalue()
-            )
+            figure = plot_sweep(results[outcome])
+            for file in files:
+                figure.savefig(content := io.BytesIO(), format=file.suffix[1:], dpi=150)
+                write_atomically(file, content.getvalue())
 
 
 def write_results(results: Results) -> None:
     "Bring the files of the run folder up to date."
-    folder = results.folder
-    small = {"summary.csv": as_csv(results.summary), "paper_table.csv": as_csv(results.paper_table)}
-    small["verdict.txt"] = results.verdict + "\n"
-    wanted = {
-        f"sweep-{file_name(name)}.{kind}"
-        for name in results
-        if results[name].comparable
-        for kind in ("png", "svg")
+    texts = {
+        results.folder / "predictions.csv": as_csv(results.predictions),
+        results.folder / "paper_table.csv": as_csv(results.paper_table),
+        results.folder / "summary.csv": as_csv(results.summary),
+        results.folder / "verdict.txt": results.verdict + "\n",
     }
-    drawn = {file.name for kind in ("png", "svg") for file in folder.glob(f"figures/sweep-*.{kind}")}
-    stale = any(
-        not (folder / name).is_file() or (folder / name).read_bytes() != text.encode()
-        for name, text in small.items()
-    )
-    if stale or wanted - drawn:
-        _write_figures(results)
-    for name, text in {"predictions.csv": as_csv(results.predictions), **small}.items():
-        write_atomically(folder / name, text)
+    stale = [file for file, text in texts.items() if not file.exists() or file.read_bytes() != text.encode()]
+    _write_figures(results, changed=bool(stale))
+    for file in stale:
+        write_atomically(file, texts[file])

@@ -22,6 +22,11 @@ def _alphas(values: Iterable[float]) -> str:
     return "α = " + ", ".join(f"{alpha:g}" for alpha in values)
 
 
+def _named(analysis: Analysis) -> str:
+    weighted = analysis.metric == "accuracy" and np.isnan(analysis.experiment.dataset.label).any()
+    return "censoring-weighted " * bool(weighted) + METRICS[analysis.metric]
+
+
 def _amount(value: float, metric: str, rounded: Callable[[float], int] = round) -> str:
     thousandths = rounded(value * 1000)
     return f"{thousandths / 10:.1f} points" if metric in COUNTS_CALLS else f"{thousandths / 1000:.3f}"
@@ -37,20 +42,20 @@ def _against_shannon(analysis: Analysis) -> str:
         best = winners.loc[winners["gain"].idxmax()]
         return (
             f"{_alphas(winners['alpha'])} {'beats' if len(winners) == 1 else 'beat'} Shannon on {cohort}. "
-            f"At {_alphas([best['alpha']])} the gain in {METRICS[metric]} is "
+            f"At {_alphas([best['alpha']])} the gain in {_named(analysis)} is "
             f"{_amount(best['gain'], metric)}, "
             f"and at least {_amount(best['gain_low'], metric, math.floor)} after allowing for the whole grid."
         )
     # No cohort can rule out a gain of less than one of its patients.
     ceiling = max(others["gain_high"].max(), 1 / np.isfinite(analysis.experiment.dataset.label).sum())
     sentence = (
-        f"No α beats Shannon on {cohort}; gains in {METRICS[metric]} above "
+        f"No α beats Shannon on {cohort}; gains in {_named(analysis)} above "
         f"{_amount(ceiling, metric, math.ceil)} are ruled out."
     )
     if (idle := others["gain_low"] > 0).any():
         sentence += (
             f" {_alphas(others['alpha'][idle])} scored higher, "
-            "but collapsed or did no better than the majority rule."
+            "but collapsed or was not shown to beat the majority rule."
         )
     return sentence
 
@@ -58,12 +63,8 @@ def _against_shannon(analysis: Analysis) -> str:
 def _against_baselines(analysis: Analysis) -> str:
     network: str | float = "auto" if analysis.recommendation else SHANNON
     auc = {model.name: folds["auc"].mean() for model, folds in analysis.scores.items() if not model.alpha}
-    tests = {}
-    for name in set(analysis.experiment.baselines) & set(auc):
-        differences = (
-            analysis.scores[analysis.model(network)]["auc"] - analysis.scores[analysis.model(name)]["auc"]
-        )
-        tests[name] = nadeau_bengio(differences.to_numpy().reshape(-1, analysis.experiment.fold_count))
+    own, baselines = analysis.by_fold(network, "auc"), set(analysis.experiment.baselines) & set(auc)
+    tests = {name: nadeau_bengio(own - analysis.by_fold(name, "auc")) for name in baselines}
     best = max(sorted(tests), key=auc.__getitem__)
     test = tests[best]
     if all(one.low > 0 for one in tests.values()):
@@ -82,15 +83,16 @@ def _on_the_grid(analysis: Analysis) -> Iterator[str]:
     if found := analysis.recommendation:
         low, high = found.plateau
         plateau = (
-            f"α from {low:g} to {high:g} does about as well" if low < high else "its neighbours do worse"
+            f"the α tried from {low:g} to {high:g} do about as well"
+            if low < high
+            else "its neighbours do worse"
         )
         yield f"Recommended: {_alphas([found.alpha])}. On the validation patients, {plateau}."
     sign = -1 if metric == "brier" else 1
-    merits = sign * np.array([analysis.scores[analysis.model(alpha)][metric] for alpha in analysis.alphas])
-    excess = optimism(merits.reshape(len(merits), -1, analysis.experiment.fold_count))
+    excess = optimism(sign * np.array([analysis.by_fold(alpha, metric) for alpha in analysis.alphas]))
     best = arms.loc[(sign * arms["score"]).idxmax()]
     yield (
-        f"The best {METRICS[metric]} on the test folds, {best['score']:.3f} at {_alphas([best['alpha']])}, "
+        f"The best {_named(analysis)} on the test folds, {best['score']:.3f} at {_alphas([best['alpha']])}, "
         f"is optimistic by about {_amount(excess, metric)} for being the best of {len(arms)}."
     )
     named = arms["alpha"][arms["better_paper"]]

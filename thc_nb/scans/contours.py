@@ -19,13 +19,22 @@ from ..errors import InputError, quoted
 from .volumes import LPS_TO_RAS, Array, Volume
 
 # %% ../../nbs/scans/02_contours.ipynb #be25dafc
-def read_contours(structures: pydicom.Dataset, roi: str | None) -> list[Array]:
-    "The closed polygons of one structure, each as points in RAS."
+def read_contours(structures: pydicom.Dataset, roi: str | None, frame: str | None) -> list[Array]:
+    "The closed polygons of one structure, each as points in RAS. `frame` is that of the scan, if known."
     # pydicom reads a file that is cut short without complaint, and would give the contours up to the cut.
     last = structures.get_item(max(structures.keys()))
     if isinstance(last, RawDataElement) and len(last.value or b"") < last.length < 0xFFFFFFFF:
         raise InputError("It is truncated. Copy or export it again.")
-    present = [(str(item.ROIName), item.ROINumber) for item in structures.get("StructureSetROISequence", ())]
+    drawn_in = {
+        item.get("ReferencedFrameOfReferenceUID") for item in structures.get("StructureSetROISequence", ())
+    }
+    if frame and any(drawn_in) and frame not in drawn_in:
+        raise InputError(
+            "It was drawn on another scan: their frames of reference differ. Pair it with its own CT."
+        )
+    present = [
+        (str(item.get("ROIName")), item.ROINumber) for item in structures.get("StructureSetROISequence", ())
+    ]
     numbers = [number for name, number in present if name == roi]
     numbers = numbers or [
         number for name, number in present if roi is None or category(name) == category(roi)
@@ -38,7 +47,7 @@ def read_contours(structures: pydicom.Dataset, roi: str | None) -> list[Array]:
         for item in structures.get("ROIContourSequence", ())
         if numbers[0] == item.ReferencedROINumber
         for contour in item.get("ContourSequence", ())
-        if contour.ContourGeometricType.startswith("CLOSED") and len(contour.ContourData) >= 9
+        if contour.ContourGeometricType.startswith("CLOSED") and len(contour.get("ContourData") or ()) >= 9
     ]
 
 # %% ../../nbs/scans/02_contours.ipynb #35145e72
@@ -59,7 +68,11 @@ def fill_contours(contours: list[Array], scan: Volume) -> Array:
     frame[:3, :3] = np.linalg.eigh(spread.T @ spread)[1].T  # the first axis is the planes' normal
     contours = [apply_affine(frame, points) for points in contours]
     to_frame, everything = frame @ scan.affine, np.concatenate(contours)
-    depths, plane_of = np.unique([round(points[:, 0].mean(), 1) for points in contours], return_inverse=True)
+    levels = np.array([points[:, 0].mean() for points in contours])
+    depths = np.sort(levels)[
+        np.diff(np.sort(levels), prepend=-np.inf) > 0.05
+    ]  # one for each plane, despite rounding
+    plane_of = np.searchsorted(depths, levels, side="right") - 1
     starts, stops = _reach(depths, np.abs(to_frame[0, :3]).max())
     for plane, (start, stop) in enumerate(zip(starts, stops, strict=True)):
         box = product(

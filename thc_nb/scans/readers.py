@@ -10,6 +10,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from pydicom.errors import BytesLengthException, InvalidDicomError
 
 from ..errors import InputError, quoted
 from .contours import fill_contours, read_contours
-from .dicom import files_in, read_header, read_series
+from .dicom import read_series, structure_sets
 from .volumes import LPS_TO_RAS, Array, Volume, check_hounsfield, checked_shape
 from ..study import StrPath
 
@@ -61,7 +62,7 @@ def _read_image_file(path: Path) -> Volume | None:
 
 # %% ../../nbs/scans/03_readers.ipynb #347c573a
 _DAMAGE = (
-    *(OSError, EOFError, RuntimeError, ValueError, struct.error, zlib.error),
+    *(OSError, EOFError, RuntimeError, ValueError, AttributeError, TypeError, struct.error, zlib.error),
     *(
         nib.filebasedimages.ImageFileError,
         nib.spatialimages.HeaderDataError,
@@ -123,14 +124,12 @@ def load_mask(path: Path, scan: Volume, roi: str | None = None) -> Array:
                 if mask is not drawn.voxels:
                     _check_inside(apply_affine(drawn.affine, np.argwhere(drawn.voxels)), scan)
         else:
-            sets = [
-                one for one in map(read_header, files_in(path)) if one and one.get("Modality") == "RTSTRUCT"
-            ]
+            sets = structure_sets(path)
             if len(sets) != 1:
                 raise InputError(
                     f"It holds {len(sets) or 'no'} structure sets. Point to one, or to a label image."
                 )
-            if contours := read_contours(sets[0], roi):
+            if contours := read_contours(sets[0], roi, scan.frame):
                 _check_inside(np.concatenate(contours), scan)
                 mask = fill_contours(contours, scan)
         if not mask.any():
@@ -138,18 +137,21 @@ def load_mask(path: Path, scan: Volume, roi: str | None = None) -> Array:
         return mask
 
 # %% ../../nbs/scans/03_readers.ipynb #34be3532
-def _meta_tensor(voxels: Array, affine: Array) -> "MetaTensor":
+def _meta_tensor(volume: Volume) -> "MetaTensor":
     import torch
     from monai.data.meta_tensor import MetaTensor
 
-    channel = np.ascontiguousarray(voxels[None], dtype=np.float32)
-    return MetaTensor(channel, affine=torch.tensor(affine), meta={"original_channel_dim": 0})
+    channel = np.ascontiguousarray(volume.voxels[None], dtype=np.float32)
+    return MetaTensor(
+        channel,
+        affine=torch.tensor(volume.affine),
+        meta={"original_channel_dim": 0, "frame_of_reference": volume.frame or ""},
+    )
 
 
 def read_scan(path: StrPath) -> "MetaTensor":
     "A NIfTI, NRRD or MetaImage file, or a DICOM folder, with shape `(1, X, Y, Z)`, in RAS and HU."
-    scan = load_scan(Path(path))
-    return _meta_tensor(scan.voxels, scan.affine)
+    return _meta_tensor(load_scan(Path(path)))
 
 
 def read_mask(
@@ -158,5 +160,9 @@ def read_mask(
     roi: str | None = None,  # the structure's name, or the label's number
 ) -> "MetaTensor":
     "A mask of zeros and ones on the grid of `scan`."
-    grid = Volume(scan.as_tensor()[0].numpy(force=True), scan.affine.numpy(force=True))
-    return _meta_tensor(load_mask(Path(path), grid, roi), grid.affine)
+    grid = Volume(
+        scan.as_tensor()[0].numpy(force=True),
+        scan.affine.numpy(force=True),
+        scan.meta.get("frame_of_reference"),
+    )
+    return _meta_tensor(replace(grid, voxels=load_mask(Path(path), grid, roi)))

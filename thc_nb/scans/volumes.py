@@ -33,6 +33,7 @@ class Volume:
 
     voxels: Array
     affine: Array
+    frame: str | None = None  # DICOM's name for the coordinates, which a structure set must share
 
     @property
     def spacing(self) -> Array:
@@ -45,7 +46,7 @@ class Volume:
             raise InputError("Its header gives the voxels no size or direction. Export it again.")
         turn = orientations.io_orientation(self.affine)
         affine = self.affine @ orientations.inv_ornt_aff(turn, self.voxels.shape)
-        return Volume(orientations.apply_orientation(self.voxels, turn), affine)
+        return Volume(orientations.apply_orientation(self.voxels, turn), affine, self.frame)
 
     def on_grid(self, affine: Array, shape: Sequence[int], *, order: int, outside: float) -> "Volume":
         "This volume sampled on another grid: by the nearest voxel for `order` 0, linearly for 1."
@@ -87,11 +88,18 @@ def check_hounsfield(voxels: Array) -> None:
         return float(np.count_nonzero((tissue >= start) & (tissue < stop)) / max(tissue.size, 1))
 
     peak_at_1024 = share(900, 1125) > max(0.05, 2 * share(600, 825))
+    fat_below_air = (
+        np.mean((sample > -1160) & (sample < -1070)) > 0.05 and np.mean(np.abs(sample) < 100) < 0.02
+    )
     if high - low < 30 or (low >= 0 and high <= 255):
         cause = "It looks blank or normalised"
-    elif low >= 0 or (share(-900, -150) < 0.005 and (peak_at_1024 or share(-150, 100) < 0.5)):
+    elif low >= 0 or (share(-900, -150) < 0.005 and (peak_at_1024 or share(-150, 600) < 0.5)):
         cause = "It looks 1024 too high, as when the rescale intercept is lost"
-    elif high < -500 or (below_air.size > 0.05 * sample.size and np.unique(below_air // 20).size > 15):
+    elif (
+        high < -500
+        or fat_below_air
+        or (below_air.size > 0.05 * sample.size and np.unique(below_air // 20).size > 15)
+    ):
         cause = "It looks 1024 too low, as when the rescale intercept is applied twice"
     else:
         return

@@ -8,7 +8,7 @@ __all__ = ['choose_alpha', 'Recommendation', 'recommend', 'optimism']
 # %% ../../nbs/stats/05_choice.ipynb #73841457
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median_low
+from statistics import median_high, median_low
 
 import numpy as np
 
@@ -49,7 +49,9 @@ def recommend(
     merits: Array,  # `(alpha, repeat, fold)`: validation scores
 ) -> Recommendation:
     "One α for the whole cohort, and the range that does about as well."
-    place = list(alphas).index(median_low(choices))
+    place = list(alphas).index(
+        min(max(median_low(choices), SHANNON), median_high(choices))
+    )  # nearest Shannon
     means, error = merits.mean(axis=(1, 2)), merits[place].std(ddof=1) / np.sqrt(merits.shape[2])
     worse = np.flatnonzero(means < means[place] - error - 1e-12)
     first, last = worse[worse < place].max(initial=-1) + 1, worse[worse > place].min(initial=len(alphas)) - 1

@@ -8,10 +8,11 @@ __all__ = ['Job', 'unreachable', 'run_job', 'try_job']
 # %% ../../nbs/training/05_jobs.ipynb #d1d4ab5f
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -63,6 +64,11 @@ def _setting(folder: Path, key: str, repeat: int) -> tuple[Experiment, Array]:
     return experiment, assign_folds(experiment.dataset, experiment.training, repeat)
 
 
+_ONE_AT_A_TIME = (
+    threading.Lock()
+)  # a Dask worker may have threads, and recording a CUDA graph needs the card alone
+
+
 @cache
 def _claim_gpu(folder: Path, count: int) -> tuple[int, BaseFileLock | None]:
     for index in range(count):
@@ -101,7 +107,8 @@ def _fit(job: Job, checkpoint: Path | None, report: Callable[[int, float], None]
     if experiment.dataset.has_scans and torch.cuda.is_available():
         device = torch.device("cuda", _claim_gpu(job.folder, torch.cuda.device_count())[0])
         torch.cuda.set_device(device)
-    with ThreadPoolExecutor(job.threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+    turn = _ONE_AT_A_TIME if device.type == "cuda" else nullcontext()
+    with turn, ThreadPoolExecutor(job.threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
         each = pool.map if job.threads > 1 and device.type == "cpu" else map
         seed = [experiment.training.seed, name.repeat, name.fold]
         return fit_network(experiment, split, name.alpha, seed, Workplace(device, each, checkpoint, report))
