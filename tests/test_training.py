@@ -12,7 +12,7 @@ from thc_nb.data.folds import assign_folds, split_fold
 from thc_nb.models.network import HIDDEN, Network
 from thc_nb.models.unet import from_blocks, pool, to_blocks
 from thc_nb.training import fit
-from thc_nb.training.learner import Learner
+from thc_nb.training.learner import Learner, fast_dtype
 from thc_nb.training.replay import stepper
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -56,6 +56,17 @@ def test_the_fast_step_has_the_gradient_of_the_plain_network():
     learner.step(clinical, label, keep, *blocks.split(2))
     torch.testing.assert_close([weights.grad for weights in learner.weights], expected, atol=1e-4, rtol=1e-3)
     assert learner.losses.sum().item() == pytest.approx(loss.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(8, 8, 8), (16, 16, 8), (24, 16, 16), (32, 16, 8), (32, 32, 16), (40, 32, 24), (64, 64, 32)])
+def test_mixed_precision_has_the_gradient_of_single_precision(shape):
+    blocks, gradients = to_blocks(torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))), []
+    for dtype in (torch.float32, fast_dtype(torch.device("cpu"), shape)):
+        learner, (clinical, label, keep, _) = learner_and_batch()
+        learner.network.head.out.data.zero_()  # the reconstruction alone reaches every convolution
+        learner.step(clinical[:2], label[:2], keep[:2], blocks.to(dtype))
+        gradients.append([weights.grad for weights in learner.network.unet.parameters()])
+    assert max((one - other).norm() / one.norm() for one, other in zip(*gradients, strict=True)) < 0.25
 
 
 def test_a_step_reads_nothing_back_from_its_device():

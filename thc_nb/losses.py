@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Reduction', 'thc_entropy', 'thc_loss', 'THCLoss', 'reconstruction_loss', 'total_loss']
 
-# %% ../nbs/02_losses.ipynb #48c6098f
+# %% ../nbs/02_losses.ipynb #524a427c
+import math
 from typing import Literal
 
 import torch
@@ -18,7 +19,12 @@ from .errors import InputError
 
 # %% ../nbs/02_losses.ipynb #276c52fe
 def _log_alpha(log_u: Tensor, alpha: float) -> Tensor:
-    return log_u if alpha == SHANNON else torch.expm1((alpha - 1) * log_u) / (alpha - 1)
+    if alpha == SHANNON:
+        return log_u
+    power, most = (alpha - 1) * log_u, math.log(torch.finfo(log_u.dtype).max) - 8
+    if alpha > SHANNON:
+        return power.expm1() / (alpha - 1)
+    return (power.clamp(max=most).expm1() + math.exp(most) * (power - most).relu()) / (alpha - 1)
 
 # %% ../nbs/02_losses.ipynb #e51afd1d
 def thc_entropy(

@@ -117,7 +117,7 @@ def _workbook_rows(path: Path, id: str | None) -> Rows:
     sheets = []
     with CalamineWorkbook.from_path(path) as book:
         for name in (one.name for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible):
-            sheet = book.get_sheet_by_name(name)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             _within_limit(path.name, sheet.total_height, MAX_ROWS, "rows")
             _within_limit(path.name, sheet.total_width, MAX_COLUMNS, "columns")
             sheets.append(

@@ -34,7 +34,7 @@ def _read_nifti(path: Path) -> Volume:
     image: Any = nib.load(path)
     shape = checked_shape(image.shape)
     with nib.openers.ImageOpener(str(path)) as file:
-        voxels = np.array(type(image).from_stream(file.fobj).dataobj)
+        voxels = np.asanyarray(type(image).from_stream(file.fobj).dataobj)
         file.read(1)  # gzip verifies its checksum only at the end of the stream
     to_mm = {"meter": 1e3, "micron": 1e-3}.get(image.header.get_xyzt_units()[0], 1)
     return Volume(voxels.reshape(shape), np.diag([to_mm, to_mm, to_mm, 1]) @ image.affine)

@@ -87,13 +87,13 @@ def check_hounsfield(voxels: Array) -> None:
     def share(start: float, stop: float) -> float:
         return float(np.count_nonzero((tissue >= start) & (tissue < stop)) / max(tissue.size, 1))
 
-    peak_at_1024 = share(900, 1125) > max(0.05, 2 * share(600, 825))
+    peak_at_1024 = share(900, 1125) > max(0.05, 1.5 * share(600, 825))
     fat_below_air = (
         np.mean((sample > -1160) & (sample < -1070)) > 0.05 and np.mean(np.abs(sample) < 100) < 0.02
     )
     if high - low < 30 or (low >= 0 and high <= 255):
         cause = "It looks blank or normalised"
-    elif low >= 0 or (share(-900, -150) < 0.005 and (peak_at_1024 or share(-150, 600) < 0.5)):
+    elif low >= 0 or (tissue.size and share(-900, -150) < 0.005 and (peak_at_1024 or share(-150, 600) < 0.5)):
         cause = "It looks 1024 too high, as when the rescale intercept is lost"
     elif (
         high < -500

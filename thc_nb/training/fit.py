@@ -81,7 +81,9 @@ class _Fit:
         )
         self.piece = piece_size(self.shape, place.device, self.batch_size)
         self.dtype = (
-            fast_dtype(place.device) if self.scans and self.settings.mixed_precision else torch.float32
+            fast_dtype(place.device, self.shape)
+            if self.scans and self.settings.mixed_precision
+            else torch.float32
         )
         linear = fit_logistic(
             inputs[rows], self.label[rows], np.ones(len(rows)), volume_last=dataset.has_masks

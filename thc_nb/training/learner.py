@@ -21,12 +21,13 @@ from ..models.network import Network
 from ..models.unet import pool
 
 # %% ../../nbs/training/01_learner.ipynb #f29010dd
-def fast_dtype(device: torch.device) -> torch.dtype:
-    "The type in which `device` convolves fastest."
+def fast_dtype(device: torch.device, shape: Sequence[int]) -> torch.dtype:
+    "The type in which `device` convolves scans of `shape` fastest."
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        # oneDNN's bfloat16 gradient is wrong when the bottom is only two voxels across, and tiny grids gain nothing.
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16")) and shape[0] >= 32
     return torch.bfloat16 if native else torch.float32
 
 
@@ -123,11 +124,12 @@ class Learner:
             gradients = self.each(self._backward, outputs, cuts)
             for weights, *parts in zip(self.network.unet.parameters(), *gradients, strict=True):
                 weights.grad = torch.empty_like(weights).copy_(sum(parts[1:], parts[0]))
-        torch.nn.utils.clip_grad_norm_(self.weights, GRADIENT_LIMIT)
+        norm = torch.nn.utils.clip_grad_norm_(self.weights, GRADIENT_LIMIT)
         self.optimiser.step()
         with torch.no_grad():
             torch._foreach_lerp_(self.averaged, self.live, 1 / self.memory)
-            self.losses += torch.stack([prediction, error])
+            # Clipping turns an overflowing gradient into none at all, which must count as diverging.
+            self.losses += torch.stack([prediction.where(norm.isfinite(), math.nan), error])
 
     def state(self) -> dict[str, Tensor]:
         "Every tensor that a step changes, by name. These are the tensors themselves, not copies."
