@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -63,7 +64,7 @@ def test_a_column_filled_in_after_the_event_is_refused_despite_the_horizon(data,
 @pytest.mark.parametrize("name", ["hnscc", "radiogenomics", "lung1", "rotterdam", "radcure"])
 def test_resaved_tables_give_identical_predictions(data, tmp_path, name):
     source = next((data / name).glob("clinical.*"))
-    read = pd.read_csv if source.suffix == ".csv" else pd.read_excel
+    read = pd.read_csv if source.suffix == ".csv" else partial(pd.read_excel, engine="openpyxl")
     table, study = read(source, keep_default_na=False, na_values=[""]), load_study(data / name)
     loud = table.sample(frac=1, random_state=0).rename(columns=lambda column: f" {column.upper()} ")
     for column in loud.select_dtypes("str").columns.difference([f" {study.cohort.id.upper()} "]):

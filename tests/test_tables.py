@@ -43,7 +43,7 @@ def test_every_way_of_saving_reads_the_same(separator, decimal, encoding, newlin
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
         path.write_bytes(
-            (title.format(s=separator, n=newline) + text + separator * 3 + newline).encode(encoding)
+            (title.format(s=separator, n=newline) + text + separator * 3 + newline + f"Total{separator}{separator}15{separator}").encode(encoding)
         )
         pd.testing.assert_frame_equal(read_table(path), CLEAN)
 
@@ -123,7 +123,7 @@ def test_doubtful_date_columns(cells, message):
 
 
 def test_one_category_has_many_spellings():
-    assert categories(sheet(x=["Yes", "yes", "YES", "2", "2.0", "2,0", "NA", "02"]), "x").tolist() == [
+    assert categories(sheet(x=["Yes", "yes.", "YES", "2", "2.0", "2,0", "NA", "02"]), "x").tolist() == [
         *["Yes"] * 3,
         *["2"] * 3,
         "",

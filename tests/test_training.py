@@ -9,6 +9,7 @@ from studies import scan_study
 from thc_nb import load_study, thc_loss
 from thc_nb.commands.planning import plan_study
 from thc_nb.data.folds import assign_folds, split_fold
+from thc_nb.models.logistic import Logistic
 from thc_nb.models.network import HIDDEN, Network
 from thc_nb.models.unet import from_blocks, pool, to_blocks
 from thc_nb.training import fit
@@ -19,7 +20,7 @@ gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"
 
 
 def learner_and_batch(device="cpu"):
-    network = Network((8, 16, 32, 64), np.array([0.5, 0.1]))
+    network = Network((8, 16, 32, 64), Logistic(np.array([0.5]), 0.1, np.ones(1)))
     network.head.out.data.fill_(0.1)
     generator = torch.Generator().manual_seed(0)
     scans, clinical = torch.rand(4, 16, 16, 8, generator=generator), torch.randn(4, 1, generator=generator)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['app', 'StudyFile', 'Out', 'demo', 'init', 'check', 'sweep', 'main']
 
-# %% ../nbs/07_cli.ipynb #0629d55b
+# %% ../nbs/07_cli.ipynb #e9ac9a96
+import io
 import sys
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
@@ -96,6 +97,8 @@ _RESUME = "Finished fits are kept, and the same command resumes."
 
 def main() -> None:
     "The `thc-nb` command."
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # some code pages have no α
     try:
         app()
     except InputError as error:

@@ -11,19 +11,19 @@ import unicodedata
 from collections.abc import Iterable
 
 # %% ../../nbs/data/00_cells.ipynb #f75b08c3
-MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "-", "–", "—", ".", "?"})
+MISSING = frozenset({"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "nat", "null", "-", "–", "—", "?"})
 
 # %% ../../nbs/data/00_cells.ipynb #dece324c
 def tidy(cell: str) -> str:
     "`cell` without stray or invisible spaces, and with its accents spelt one way."
     if not cell.isascii():
         cell = unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", cell))
-    return " ".join(cell.split())
+    return " ".join(cell.replace("\0", " ").split())
 
 
 def category(cell: str) -> str:
-    "What `cell` is compared by: no letter case, and no zeros that end a decimal."
-    cell = tidy(cell).casefold()
+    "What `cell` is compared by: no letter case, no final full stop, and no zeros that end a decimal."
+    cell = unicodedata.normalize("NFKC", tidy(cell)).casefold().removesuffix(".")
     if decimal := re.fullmatch(r"([+-]?\d+)[.,](\d*?)0*", cell):
         return f"{decimal[1]}.{decimal[2]}".removesuffix(".")
     return cell

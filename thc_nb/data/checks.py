@@ -65,6 +65,12 @@ def _one_sided(states: Array, label: Array) -> bool:
     return False
 
 
+def _rules_out(states: Array, label: Array) -> bool:
+    "Whether a state of a third of the patients, such as being alive, has none of 30 expected events."
+    events, size = pd.Series(label).groupby(states).agg(["sum", "size"]).to_numpy().T
+    return bool(((events == 0) & (size >= len(label) / 3) & (size * label.mean() >= 30)).any())
+
+
 def giveaway(column: pd.Series, label: Array) -> tuple[str, bool] | None:
     "How `column` gives the outcome away, if it may, and whether that is beyond doubt."
     numeric = pd.api.types.is_numeric_dtype(column)
@@ -77,7 +83,7 @@ def giveaway(column: pd.Series, label: Array) -> tuple[str, bool] | None:
     else:
         strength = _separation(values.astype(str), label)
     if strength >= 0.93 or (not numeric and _one_sided(values, label)):
-        return "its value", strength >= (0.995 if numeric else 0.97)
+        return "its value", strength >= 0.995 if numeric else strength >= 0.97 or _rules_out(values, label)
     return None
 
 # %% ../../nbs/data/08_checks.ipynb #133a0b2e

@@ -106,7 +106,11 @@ def dates(sheet: Sheet, name: str, order: str | None = None) -> pd.Series:
         )
     values = {cell: _date(cell, bool(day_first) or (order == "dmy" and not month_first)) for cell in cells}
     if words := [cell for cell, value in values.items() if value is None]:
-        raise sheet.complain(text[text.isin(words)], "which is not a date such as 2019-04-25", _IF_MISSING)
+        raise sheet.complain(
+            text[text.isin(words)],
+            "which is not a date such as 2019-04-25",
+            f"Format the column as dates. {_IF_MISSING}",
+        )
     return pd.to_datetime(text.map(values)).dt.normalize()
 
 # %% ../../nbs/data/02_columns.ipynb #87ea6bba

@@ -148,6 +148,9 @@ def _names(row: list[str], id: str) -> bool:
     return tidy(id).casefold() in (tidy(cell).casefold() for cell in row)
 
 # %% ../../nbs/data/01_tables.ipynb #b696e439
+_SUMS = ("total", "totals", "grand total", "sum", "mean", "average")
+
+
 def _header_row(rows: dict[int, list[str]], id: str | None) -> int:
     top = dict(islice(rows.items(), 50))
     filled = {number: sum(map(bool, row)) for number, row in top.items()}
@@ -181,6 +184,8 @@ def read_sheet(
     rows = {number: cells for number, row in enumerate(raw, 1) if any(cells := [tidy(cell) for cell in row])}
     start = _header_row(rows, id) if rows else 0
     body = {number: row for number, row in rows.items() if number > start and row != rows[start]}
+    if body and category(next(filter(None, body[max(body)]))).rstrip(":") in _SUMS:
+        del body[max(body)]
     if not body:
         raise InputError(f"{path.name} has no rows under a header. Is it a CSV, TSV or xlsx table?")
     header = rows[start]

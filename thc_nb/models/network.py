@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..data.dataset import Array
+from .logistic import Logistic
 from .unet import UNet
 
 # %% ../../nbs/models/02_network.ipynb #28865102
@@ -21,15 +21,17 @@ HIDDEN = 32
 class Head(nn.Module):
     "The fully connected branch."
 
-    def __init__(self, image_features: int, clinical_features: int) -> None:
+    def __init__(self, image_features: int, linear: Logistic) -> None:
         super().__init__()
         self.standardise = (
             nn.BatchNorm1d(image_features, momentum=1, affine=False) if image_features else None
         )
-        self.hidden = nn.Linear(image_features + clinical_features, HIDDEN)
+        self.hidden = nn.Linear(image_features + len(linear.slopes), HIDDEN)
         self.out = nn.Parameter(torch.zeros(HIDDEN))
-        self.slopes = nn.Parameter(torch.zeros(clinical_features))
-        self.intercept = nn.Parameter(torch.zeros(()))
+        self.prior_sd: Tensor
+        self.register_buffer("prior_sd", torch.tensor(linear.prior_sd, dtype=torch.float32))
+        self.slopes = nn.Parameter(torch.tensor(linear.slopes / linear.prior_sd, dtype=torch.float32))
+        self.intercept = nn.Parameter(torch.tensor(linear.intercept, dtype=torch.float32))
 
     def forward(
         self,
@@ -40,9 +42,8 @@ class Head(nn.Module):
     ) -> Tensor:
         both = torch.cat([self.standardise(image), clinical], dim=1) if self.standardise else clinical
         hidden = self.hidden(both).relu()
-        logits: Tensor = (
-            clinical @ self.slopes + self.intercept + (hidden if keep is None else hidden * keep) @ self.out
-        )
+        linear = clinical @ (self.slopes * self.prior_sd) + self.intercept
+        logits: Tensor = linear + (hidden if keep is None else hidden * keep) @ self.out
         return logits
 
 # %% ../../nbs/models/02_network.ipynb #5e7317a5
@@ -60,12 +61,12 @@ class Network(nn.Module):
     def __init__(
         self,
         widths: Sequence[int] | None,  # None for a study without scans
-        linear: Array,  # the logistic regression to start from, intercept last
+        linear: Logistic,  # the regression to start from
         seed: int = 0,
     ) -> None:
         super().__init__()
         self.unet = UNet(widths) if widths else None
-        self.head = Head(2 * widths[-1] if widths else 0, len(linear) - 1)
+        self.head = Head(2 * widths[-1] if widths else 0, linear)
         generator = torch.Generator().manual_seed(seed)
         with torch.no_grad():
             for layer in self.modules():
@@ -81,5 +82,3 @@ class Network(nn.Module):
             if self.unet:
                 _spread_thresholds(self.unet.down[0])
                 self.unet.up1.weight.mul_(0.1)
-            self.head.slopes.copy_(torch.tensor(linear[:-1]))
-            self.head.intercept.fill_(float(linear[-1]))

@@ -33,6 +33,13 @@ def fit_baseline(dataset: Dataset, split: Split, model: str) -> Record:
     encoder = Encoder.learn(dataset, rows, clinical="clinical" in model, volume="volume" in model)
     inputs = encoder.encode(dataset)
     linear = fit_logistic(inputs[rows], dataset.label[rows], weight[rows], volume_last=bool(encoder.volume))
-    logits = inputs[split.test] @ linear[:-1] + linear[-1]
+    logits = inputs[split.test] @ linear.slopes + linear.intercept
     note = {"encoder": asdict(encoder), "calibration": asdict(Calibration(1, 0, 0)), "diverged": False}
-    return Record(note, {"test.row": split.test, "test.logit": logits, "weights.linear": linear})
+    return Record(
+        note,
+        {
+            "test.row": split.test,
+            "test.logit": logits,
+            "weights.linear": np.append(linear.slopes, linear.intercept),
+        },
+    )

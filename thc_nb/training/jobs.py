@@ -25,6 +25,7 @@ from ..data.dataset import Array
 from ..data.encoding import Encoder
 from ..data.folds import Split, assign_folds, split_fold
 from ..errors import InputError
+from ..models.logistic import Logistic
 from ..store.experiments import Experiment, FitName
 from ..store.records import Record, versions
 from .baselines import fit_baseline
@@ -162,7 +163,7 @@ def try_job(job: Job) -> tuple[float, float, float]:
     stretch = settings.epochs / Course().last_epoch(settings.epochs, settings.patience)
     inputs = Encoder.learn(experiment.dataset, split.learning).encode(experiment.dataset).shape[1]
     network = Network(
-        experiment.network.widths if experiment.dataset.has_scans else None, np.zeros(inputs + 1)
+        experiment.network.widths if experiment.dataset.has_scans else None, Logistic.blank(inputs)
     )
     size = 4 * sum(weights.numel() for weights in network.parameters()) + 8 * len(split.training) + 8000
     return float(spent / share), float(spent / share * stretch), size

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['load_network', 'rebuild_scan']
 
-# %% ../../nbs/training/07_trained.ipynb #d0bd96ba
-import numpy as np
+# %% ../../nbs/training/07_trained.ipynb #748dc9ff
 import torch
 
 from ..data.dataset import Array
 from ..errors import InputError
+from ..models.logistic import Logistic
 from ..models.network import Network
 from ..models.unet import from_blocks, to_blocks
 from ..store.experiments import Experiment, FitName
@@ -26,7 +26,7 @@ def load_network(experiment: Experiment, name: FitName) -> Network:
     weights = record.part("weights")
     network = Network(
         experiment.network.widths if experiment.dataset.has_scans else None,
-        np.zeros(len(weights["head.slopes"]) + 1),
+        Logistic.blank(len(weights["head.slopes"])),
     )
     restore(network.state_dict(), weights)
     return network.eval().requires_grad_(False)
