@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from thc_nb import sweep
 
-SEEDS, NOISE = 4, (0.0, 0.15, 0.3)
+SEEDS, NOISE = 3, (0.0, 0.15, 0.3)
 
 
 def scores(noise: float, seed: int) -> list[dict[str, object]]:

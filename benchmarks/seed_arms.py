@@ -1,6 +1,6 @@
 """False winners with real training: table-only fits whose arms differ only in their seed.
 
-Each of 10 cohorts is 435 Rotterdam patients. On each, 30 arms are trained at α = 1, and 100 sweeps are
+Each of 10 cohorts is 435 Rotterdam patients. On each, 24 arms are trained at α = 1, and 50 sweeps are
 made by drawing 21 of them, one to stand for Shannon. The cohorts, not the sweeps, set the standard error.
 """
 
@@ -19,7 +19,7 @@ from thc_nb.data.folds import assign_folds, split_fold
 from thc_nb.stats.scores import score
 from thc_nb.training.fit import fit_network
 
-COHORTS, ARMS, SWEEPS, METRICS = 10, 30, 100, ("accuracy", "auc")
+COHORTS, ARMS, SWEEPS, METRICS = 10, 24, 50, ("accuracy", "auc")
 
 
 def false_winners(cohort: int) -> dict[tuple[str, str], float]:

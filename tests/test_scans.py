@@ -158,7 +158,9 @@ def test_trailing_dimension_and_a_mask_on_another_grid(tmp_path):
     scan = read_scan(save(tmp_path / "ct.nii", lung()[..., None]))
     labels = np.zeros((6, 6, 4), np.uint8)
     labels[1:3, 1:3, 1], labels[4, 4, 2] = 1, 2
-    path = save(tmp_path / "mask.nii", labels, nib.affines.from_matvec(np.diag([-2.0, 2, 2]), [20.5, 0.5, 0.5]))
+    path = save(
+        tmp_path / "mask.nii", labels, nib.affines.from_matvec(np.diag([-2.0, 2, 2]), [20.5, 0.5, 0.5])
+    )
     expected = np.zeros((1, 24, 20, 12))
     expected[0, 16:20, 2:6, 2:4] = 1
     np.testing.assert_array_equal(read_mask(path, scan, roi="1"), expected)

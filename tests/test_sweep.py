@@ -154,7 +154,9 @@ def test_the_network_learns_from_images_and_not_from_noise(tmp_path, size, textu
     path = write_phantoms(tmp_path, patients=200, size=size, texture=texture, clinical=0)
     table = pd.read_csv(tmp_path / "clinical.csv")
     if shuffled:
-        table.assign(recurrence=np.random.default_rng(0).permutation(table["recurrence"])).to_csv(tmp_path / "clinical.csv")
+        table.assign(recurrence=np.random.default_rng(0).permutation(table["recurrence"])).to_csv(
+            tmp_path / "clinical.csv"
+        )
     assert low <= sweep(path, alphas=[1]).summary.set_index("model")["auc"]["network"] <= high
 
 

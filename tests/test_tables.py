@@ -43,7 +43,13 @@ def test_every_way_of_saving_reads_the_same(separator, decimal, encoding, newlin
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
         path.write_bytes(
-            (title.format(s=separator, n=newline) + text + separator * 3 + newline + f"Total{separator}{separator}15{separator}").encode(encoding)
+            (
+                title.format(s=separator, n=newline)
+                + text
+                + separator * 3
+                + newline
+                + f"Total{separator}{separator}15{separator}"
+            ).encode(encoding)
         )
         pd.testing.assert_frame_equal(read_table(path), CLEAN)
 

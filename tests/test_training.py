@@ -59,7 +59,9 @@ def test_the_fast_step_has_the_gradient_of_the_plain_network():
     assert learner.losses.sum().item() == pytest.approx(loss.item(), rel=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(8, 8, 8), (16, 16, 8), (24, 16, 16), (32, 16, 8), (32, 32, 16), (40, 32, 24), (64, 64, 32)])
+@pytest.mark.parametrize(
+    "shape", [(8, 8, 8), (16, 16, 8), (24, 16, 16), (32, 16, 8), (32, 32, 16), (40, 32, 24), (64, 64, 32)]
+)
 def test_mixed_precision_has_the_gradient_of_single_precision(shape):
     blocks, gradients = to_blocks(torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))), []
     for dtype in (torch.float32, fast_dtype(torch.device("cpu"), shape)):

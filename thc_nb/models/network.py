@@ -37,8 +37,7 @@ class Head(nn.Module):
         self,
         image: Tensor | None,  # pooled features; None without scans
         clinical: Tensor,  # encoded columns, of which there may be none
-        keep: Tensor
-        | None = None,  # dropout's mask, drawn by the caller so that a fit owns all its randomness
+        keep: Tensor | None = None,  # dropout's mask, which the fit draws from its own seed
     ) -> Tensor:
         both = torch.cat([self.standardise(image), clinical], dim=1) if self.standardise else clinical
         hidden = self.hidden(both).relu()

@@ -14,30 +14,16 @@ import pandas as pd
 
 from ..data.description import flow_sentence, flow_table
 from ..errors import InputError
-from .analysis import Analysis
+from .analysis import MAIN_COLUMNS, Analysis
 from .sentences import provisional, sentences
 from ..store.experiments import Experiment
 from ..store.manifest import Manifest, read_manifest
 from ..study import StrPath
 
 # %% ../../nbs/results/03_run.ipynb #f3724eb9
-_SHOWN = [
-    "model",
-    "alpha",
-    "accuracy",
-    "sd",
-    "p_paper",
-    "better_paper",
-    "p_adjusted",
-    "better",
-    "auc",
-    "brier",
-]
-
-
 def _readable(analysis: Analysis) -> pd.DataFrame:
     summary = analysis.summary
-    table = summary[_SHOWN].map(
+    table = summary[MAIN_COLUMNS].map(
         lambda cell: f"{cell:.3f}" if isinstance(cell, float) else cell, na_action="ignore"
     )
     table["alpha"] = summary["alpha"].map("{:g}".format, na_action="ignore")

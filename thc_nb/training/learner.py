@@ -26,7 +26,7 @@ def fast_dtype(device: torch.device, shape: Sequence[int]) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        # oneDNN's bfloat16 gradient is wrong when the bottom is only two voxels across, and tiny grids gain nothing.
+        # oneDNN's bfloat16 gradient is wrong when the bottom is two voxels across. Tiny grids lose nothing.
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16")) and shape[0] >= 32
     return torch.bfloat16 if native else torch.float32
 
