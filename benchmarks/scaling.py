@@ -1,4 +1,4 @@
-"""Memory and time of one epoch of five folds at 128 × 128 × 64, and of a rerun, as the cohort grows.
+"""Memory and time of one epoch of two folds at 128 × 128 × 64, and of a rerun, as the cohort grows.
 
 Memory is what a process has allocated, without the cache's mapped pages. Linux only.
 The larger cohort needs 11 GB of temporary disk.
@@ -16,7 +16,8 @@ from pathlib import Path
 import psutil
 from shared import COMMAND, phantom_study, timed_command
 
-from thc_nb import load_results
+from thc_nb import load_results, load_study
+from thc_nb.commands.planning import plan_study
 
 
 def watched_sweep(study: Path) -> tuple[float, float, float]:
@@ -41,13 +42,15 @@ def main() -> None:
     parser.add_argument("patients", type=int, nargs="*", default=[434, 4340])
     for patients in parser.parse_args().patients:
         with tempfile.TemporaryDirectory() as name:
-            study = phantom_study(Path(name), patients, "training.epochs = 1")
-            checking = timed_command("check", study)
+            study = phantom_study(Path(name), patients, "training.epochs = 1\ntraining.folds = 2")
+            start = time.perf_counter()
+            plan_study(load_study(study), Path(name) / "runs")
+            preparing = time.perf_counter() - start
             seconds, command, worker = watched_sweep(study)
             analysis = load_results(Path(name) / "runs")["recurrence"]
-            fitting = sum(record.note["seconds"] for record in analysis.fits[analysis.model(1)].values()) / 5
+            fitting = sum(record.note["seconds"] for record in analysis.fits[analysis.model(1)].values()) / 2
             print(
-                f"{patients} patients: check {checking:.0f} s; sweep {seconds:.0f} s, {fitting:.1f} s a fit; "
+                f"{patients} patients: preparing {preparing:.0f} s; sweep {seconds:.0f} s, {fitting:.1f} s a fit; "
                 f"worker {worker / 1e9:.2f} GB, command {command / 1e9:.2f} GB; "
                 f"rerun {timed_command('sweep', study, '--alpha', 1):.1f} s",
                 flush=True,
