@@ -50,7 +50,8 @@ def main() -> None:
             analysis = load_results(Path(name) / "runs")["recurrence"]
             fitting = sum(record.note["seconds"] for record in analysis.fits[analysis.model(1)].values()) / 2
             print(
-                f"{patients} patients: preparing {preparing:.0f} s; sweep {seconds:.0f} s, {fitting:.1f} s a fit; "
+                f"{patients} patients: preparing {preparing:.0f} s; sweep {seconds:.0f} s, "
+                f"{fitting:.1f} s a fit; "
                 f"worker {worker / 1e9:.2f} GB, command {command / 1e9:.2f} GB; "
                 f"rerun {timed_command('sweep', study, '--alpha', 1):.1f} s",
                 flush=True,
