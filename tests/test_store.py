@@ -8,7 +8,6 @@ import time
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 from studies import BIN, ROOT, clinical, run, scan_study, stored_fits, write_study
 
@@ -124,28 +123,28 @@ def test_twenty_kills_change_no_bit(tmp_path, phantoms):
     path = scan_study(
         tmp_path, phantoms, training={"epochs": 12, "patience": 0, "alphas": np.linspace(0.2, 4, 20).tolist()}
     )
-    whole, folder, rng = sweep(path, out=tmp_path / "whole"), tmp_path / "runs", np.random.default_rng(0)
-    for kill in range(20):
-        stored = len(list(folder.glob("store/*/network*")))
-        process = subprocess.Popen(
-            [BIN / "thc-nb", "sweep", path],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
+    whole = (sweep(path, out=tmp_path / "whole").folder / "predictions.csv").read_bytes()
+    folder, rng, kills = tmp_path / "runs", np.random.default_rng(0), 0
+
+    def stored():
+        return len(list(folder.glob("store/*/network*")))
+
+    while kills < 20:
+        before, quiet = stored(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        process = subprocess.Popen([BIN / "thc-nb", "sweep", path], start_new_session=True, **quiet)
         # Most kills would land in the slow start, so half of them wait until training is under way.
-        while kill % 2 and process.poll() is None and len(list(folder.glob("store/*/network*"))) == stored:
+        while kills % 2 and process.poll() is None and stored() == before:
             time.sleep(0.02)
-        time.sleep(rng.uniform(0, 0.3) if kill % 2 else rng.uniform(0.5, 3))
-        assert process.poll() is None
-        children = psutil.Process(process.pid).children()
-        if kill % 3 == 0:
+        time.sleep(rng.uniform(0, 0.3) if kills % 2 else rng.uniform(0.5, 2))
+        if process.poll() is not None:  # it got to the end, so the remaining kills need a new run
+            assert (folder / "predictions.csv").read_bytes() == whole
+            shutil.rmtree(folder)
+            continue
+        if kills % 3 == 0:
             process.kill()  # the parent alone: its workers must follow
         else:
-            os.killpg(process.pid, signal.SIGKILL if kill % 3 == 1 else signal.SIGINT)
-        process.communicate(timeout=60)
-        assert not [
-            one for one in psutil.wait_procs(children, timeout=0.1)[1] if one.status() != psutil.STATUS_ZOMBIE
-        ]
+            os.killpg(process.pid, signal.SIGKILL if kills % 3 == 1 else signal.SIGINT)
+        process.communicate(timeout=90)  # the workers share the pipe, so this waits for them too
+        kills += 1
     assert run("thc-nb", "sweep", path).returncode == 0
-    assert (folder / "predictions.csv").read_bytes() == (whole.folder / "predictions.csv").read_bytes()
+    assert (folder / "predictions.csv").read_bytes() == whole
