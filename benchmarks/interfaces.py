@@ -1,4 +1,4 @@
-"""How long a user waits through each way in, on the table-only HNSCC study and on the demo."""
+"""How long a user waits through each way in, on the table-only HNSCC study."""
 
 import subprocess
 import sys
@@ -51,8 +51,6 @@ def main() -> None:
         )
         show("load_results() and its summary", lambda: thc_nb.load_results(out).summary, 3)
         show("metrics() with intervals", thc_nb.load_results(out)["locoregional"].metrics, 3)
-        show("thc-nb demo", lambda: timed_command("demo", "--out", Path(name) / "demo"))
-        show("thc-nb demo, finished", lambda: timed_command("demo", "--out", Path(name) / "demo"), 3)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ SEEDS, NOISE = 3, (0.0, 0.15, 0.3)
 def scores(noise: float, seed: int) -> list[dict[str, object]]:
     table = five_year_recurrence(435, seed)
     truth = table.set_index(table["pid"].astype(str))["recur"]
-    flipped = table.assign(recur=table["recur"] ^ (np.random.default_rng(seed).random(len(table)) < noise))
+    flipped = table.assign(
+        recur=table["recur"] ^ (np.random.default_rng(seed).random(len(table)) < noise).astype(int)
+    )
     with tempfile.TemporaryDirectory() as name:
         every = sweep(study_of(flipped, Path(name), seed=seed), out=Path(name) / "runs").predictions
         by_auc = sweep(

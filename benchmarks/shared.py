@@ -49,7 +49,9 @@ def five_year_recurrence(patients: int, seed: int) -> pd.DataFrame:
     study = public_study("rotterdam")
     table = read_table(study.path.parent / study.cohort.table)
     known = table[table["recur"].eq(1) | table["rtime"].ge(1826)]
-    return known.assign(recur=known["recur"] * known["rtime"].le(1826)).sample(patients, random_state=seed)
+    return known.assign(recur=known["recur"].where(known["rtime"].le(1826), 0)).sample(
+        patients, random_state=seed
+    )
 
 
 def study_of(table: pd.DataFrame, folder: Path, **training: Any) -> Study:
