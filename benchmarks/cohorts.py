@@ -1,6 +1,6 @@
 """Sweep a public cohort with default settings, and print the results and the time.
 
-python benchmarks/cohorts.py lung1 --alpha 1.5 2.3 --seed 0 1 2 --out /tmp/lung1
+python benchmarks/cohorts.py lung1 --alpha 1.5 2.3 --seed 0 1 2 --out DIR
 """
 
 import argparse
