@@ -23,6 +23,7 @@ class Head(nn.Module):
 
     def __init__(self, image_features: int, linear: Logistic) -> None:
         super().__init__()
+        self.image_features = image_features
         self.standardise = (
             nn.BatchNorm1d(image_features, momentum=1, affine=False) if image_features else None
         )

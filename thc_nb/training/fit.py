@@ -20,13 +20,12 @@ from ..data.encoding import Encoder
 from ..data.folds import Split
 from ..models.logistic import fit_logistic
 from ..models.network import Network
-from ..models.unet import pool
 from ..stats.calibration import Calibration, calibrate
 from ..store.experiments import Experiment
 from ..store.records import Record, prefixed
 from .baselines import training_weights
 from .batches import Scans, plan_epoch
-from .learner import Learner, Map, computing_in, fast_dtype, piece_size, restore, to_arrays
+from .learner import Learner, Map, fast_dtype, image_features, piece_size, restore, to_arrays
 from .replay import stepper
 
 # %% ../../nbs/training/04_fit.ipynb #b42da79a
@@ -121,14 +120,9 @@ class _Fit:
         "The averaged network's output for `rows`. The decoder is not run."
         network, scans = self.learner.average, self.scans
 
-        def features(piece: Array) -> torch.Tensor:
-            assert scans and network.unet
-            with computing_in(blocks := scans.blocks(piece, dtype)):
-                return pool(network.unet.encode(blocks)[-1])
-
         if not len(rows):
             return np.empty(0, np.float32)
-        image = torch.cat(list(self.place.each(features, self._pieces(rows)))) if scans else None
+        image = image_features(network, scans, rows, self.piece, dtype, self.place.each) if scans else None
         return np.asarray(network.head(image, self.inputs[rows]).numpy(force=True))
 
     def calibration(self, logits: Array) -> Calibration | None:
