@@ -8,9 +8,9 @@ from distributed import Client, LocalCluster
 from studies import run, scan_study, write_study
 
 from thc_nb import InputError, sweep
+from thc_nb.execution import executors
+from thc_nb.execution.jobs import Job, run_job
 from thc_nb.store.experiments import FitName
-from thc_nb.training import executors
-from thc_nb.training.jobs import Job, run_job
 
 
 @pytest.fixture(scope="module")

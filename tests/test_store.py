@@ -12,9 +12,9 @@ import pytest
 from studies import BIN, ROOT, clinical, run, scan_study, stored_fits, write_study
 
 from thc_nb import InputError, demo, load_results, reconstruct, sweep
+from thc_nb.execution.jobs import Job, run_job
 from thc_nb.store import experiments
 from thc_nb.store.experiments import FitName
-from thc_nb.training.jobs import Job, run_job
 
 posix = pytest.mark.skipif(os.name != "posix", reason="signals")
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from thc_nb.commands.checking import check as check
     from thc_nb.commands.notebook import reconstruct as reconstruct
+    from thc_nb.commands.selecting import select as select
     from thc_nb.commands.starting import demo as demo
     from thc_nb.commands.starting import init as init
     from thc_nb.commands.sweeping import sweep as sweep
@@ -36,6 +37,7 @@ __version__ = "0.0.1"
 _HOMES = {
     "commands.checking": ["check"],
     "commands.notebook": ["reconstruct"],
+    "commands.selecting": ["select"],
     "commands.starting": ["demo", "init"],
     "commands.sweeping": ["sweep"],
     "data.columns": ["read_table"],

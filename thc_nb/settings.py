@@ -4,14 +4,14 @@
 
 # %% auto #0
 __all__ = ['Names', 'Values', 'Positive', 'Side', 'Width', 'Alpha', 'Metric', 'Section', 'CohortSettings', 'Dates',
-           'OutcomeSettings', 'ImageSettings', 'NetworkSettings', 'TrainingSettings']
+           'OutcomeSettings', 'ImageSettings', 'NetworkSettings', 'TrainingSettings', 'SelectionSettings']
 
 # %% ../nbs/03_settings.ipynb #87f4c5f1
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from .alphas import PAPER_GRID, valid_alpha
+from .alphas import PAPER_GRID, SHANNON, valid_alpha
 from .errors import quoted, suggest
 
 # %% ../nbs/03_settings.ipynb #b380fb8c
@@ -156,3 +156,16 @@ class TrainingSettings(Section):
         if self.metric == "brier" and not self.validation:
             raise ValueError("A Brier score needs risks, and risks need validation above 0.")
         return self
+
+# %% ../nbs/03_settings.ipynb #c0ecceaa
+class SelectionSettings(Section):
+    "Bourdès's procedure. The defaults are the paper's."
+
+    runs: int = Field(20, ge=1, le=1000)
+    penalty: float = Field(0.0001, ge=0)
+    threshold: float = Field(0.95, gt=0, le=1)
+    population: int = Field(100, ge=2, le=1000)
+    generations: int = Field(100, ge=1, le=1000)
+    units: int = Field(6, ge=1, le=64)
+    alpha: Alpha = SHANNON
+    splits: int = Field(1, ge=1, le=100)

@@ -22,6 +22,7 @@ from thc_nb.settings import (
     NetworkSettings,
     OutcomeSettings,
     Section,
+    SelectionSettings,
     TrainingSettings,
 )
 
@@ -37,6 +38,7 @@ class Study(Section):
     images: ImageSettings = ImageSettings()
     network: NetworkSettings = NetworkSettings.model_validate({})
     training: TrainingSettings = TrainingSettings.model_validate({})
+    selection: SelectionSettings = SelectionSettings.model_validate({})
     synthetic: bool = False  # labels every result as made-up data
     _path: Path = PrivateAttr(Path("study.toml"))
 

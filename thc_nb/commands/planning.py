@@ -9,6 +9,7 @@ __all__ = ['Plan', 'plan_study']
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ..alphas import SHANNON
@@ -16,14 +17,14 @@ from ..data.checks import check_cohort
 from ..data.cohort import Cohort, read_cohort
 from ..data.folds import assign_folds
 from ..errors import Problems
+from ..execution.jobs import Job
 from ..progress import notify
-from ..store.experiments import NETWORK, Experiment
+from ..store.experiments import NETWORK, Experiment, FitName
 from ..store.manifest import Manifest, claim_folder
 from ..store.records import Record, versions
 from ..study import Study
-from ..training.jobs import Job
 
-# %% ../../nbs/commands/00_planning.ipynb #620fd4e4
+# %% ../../nbs/commands/00_planning.ipynb #9ce56d27
 @dataclass(frozen=True)
 class Plan:
     "A study that has passed its checks."
@@ -34,11 +35,18 @@ class Plan:
     experiments: dict[str, Experiment]
     warnings: list[str]
 
-    @property
+    @cached_property
+    def selections(self) -> dict[str, Experiment]:
+        "The selection of each outcome that can have one."
+        suited = {name: one for name, one in self.experiments.items() if one.dataset.has_clinical}
+        return {name: one.for_selection(self.study.selection) for name, one in suited.items()}
+
+    @cached_property
     def manifest(self) -> Manifest:
         return Manifest(
             study=self.study,
             experiments={name: experiment.key for name, experiment in self.experiments.items()},
+            selections={name: experiment.key for name, experiment in self.selections.items()},
             flow={name: self.cohort.flow(name) for name in self.experiments},
             warnings=self.warnings,
             versions=versions(),
@@ -51,22 +59,31 @@ class Plan:
         voxels = math.prod(study.images.shape) * (study.training.batch_size or 8) * bool(study.cohort.scans)
         return 0.55e9 + voxels * (20 + 5 * study.network.widths[0])
 
+    def save(self) -> None:
+        "Leave in the run folder what workers and readers need."
+        for experiment in (*self.experiments.values(), *self.selections.values()):
+            experiment.save()
+        self.manifest.write(self.folder)
+
+    def absent(self, experiment: Experiment, names: Iterable[FitName]) -> list[Job]:
+        "A job for each of `names` that the store lacks."
+        jobs = []
+        for name in names:
+            if Record.read(file := experiment.file(name)) is None:
+                jobs.append(Job(self.folder, experiment.key, name))
+                if file.exists():
+                    notify(f"{file} is damaged, and is made again.")
+        return jobs
+
     def missing(self, outcomes: Iterable[str], alphas: Iterable[float]) -> list[Job]:
-        "The fits that the store lacks: the baselines and Shannon first, since the rest need them."
-        jobs = {}
-        for experiment in (self.experiments[name] for name in outcomes):
+        "The fits that a sweep lacks: the baselines and Shannon first, since the rest need them."
+        jobs = []
+        for experiment in {self.experiments[name].key: self.experiments[name] for name in outcomes}.values():
             models: list[tuple[str, float | None]] = [(model, None) for model in experiment.baselines]
             models += [(NETWORK, alpha) for alpha in dict.fromkeys([SHANNON, *alphas])]
-            for name in (
-                name for model in models for name in experiment.fits(*model, self.study.training.repeats)
-            ):
-                file = experiment.file(name)
-                if not file.exists():
-                    jobs[file] = Job(self.folder, experiment.key, name)
-                elif Record.read(file) is None:
-                    notify(f"{file} is damaged. The sweep makes this fit again.")
-                    jobs[file] = Job(self.folder, experiment.key, name)
-        return list(jobs.values())
+            for model in models:
+                jobs += self.absent(experiment, experiment.fits(*model, self.study.training.repeats))
+        return jobs
 
 
 def plan_study(study: Study, folder: Path, outcome: str | None = None) -> Plan:

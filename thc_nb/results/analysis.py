@@ -16,7 +16,7 @@ from ..alphas import SHANNON, valid_alpha
 from ..data.dataset import Array
 from ..errors import InputError, quoted, suggest
 from .predictions import Fits, Model, choose, prediction_tables, read_fits
-from ..stats.paired import delong, mcnemar, nadeau_bengio
+from ..stats.paired import delong, mcnemar, nadeau_bengio, resampled_by
 from ..stats.scores import COUNTS_CALLS, METRICS, collapsed, score
 from ..stats.verdict import compare_alphas
 from ..store.experiments import NETWORK, Experiment
@@ -47,12 +47,6 @@ def _fold_scores(predictions: pd.DataFrame) -> pd.DataFrame:
         paper = float(score("accuracy", label, logit, risk, np.ones(len(label))))
         rows.append({"repeat": repeat, "fold": fold, "paper": paper, **scores, "collapsed": collapsed(logit)})
     return pd.DataFrame(rows)
-
-
-def _resampled_by(predictions: pd.DataFrame) -> pd.DataFrame:
-    "A few large groups, such as centres, cannot give a variance. Then the unit is the patient."
-    few = predictions["group"].nunique() < min(50, predictions["patient"].nunique() / 4)
-    return predictions.assign(group=predictions["patient"]) if few else predictions
 
 
 class Analysis:
@@ -184,13 +178,13 @@ class Analysis:
         dataset = self.experiment.dataset
         table = self.tables[model].assign(group=dataset.patients["group"])
         if by is None:
-            return [({}, _resampled_by(table))]
+            return [({}, resampled_by(table))]
         if by not in dataset.qualitative:
             raise InputError(
                 f'"{by}" is not a qualitative column of the study. {suggest(by, dataset.qualitative)}'
             )
         states = dataset.qualitative[by].replace("", "(missing)").to_numpy()[table.index]
-        return [({"subgroup": state}, _resampled_by(part)) for state, part in table.groupby(states)]
+        return [({"subgroup": state}, resampled_by(part)) for state, part in table.groupby(states)]
 
     def metrics(
         self,

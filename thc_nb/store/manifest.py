@@ -16,9 +16,19 @@ from ..errors import InputError, quoted
 from ..files import write_atomically
 from ..study import Study
 
-# %% ../../nbs/store/02_manifest.ipynb #d369c056
+# %% ../../nbs/store/02_manifest.ipynb #f580f018
 FORMAT = 1
-REBUILT = ("predictions.csv", "summary.csv", "paper_table.csv", "verdict.txt", "figures")
+REBUILT = (
+    "predictions.csv",
+    "summary.csv",
+    "paper_table.csv",
+    "selection.csv",
+    "comparison.csv",
+    "verdict.txt",
+    "report.html",
+    "figures",
+    "tables",
+)
 
 # %% ../../nbs/store/02_manifest.ipynb #e1221ed7
 class Manifest(BaseModel, frozen=True):
@@ -27,6 +37,7 @@ class Manifest(BaseModel, frozen=True):
     format: int = FORMAT
     study: Study
     experiments: dict[str, str]  # the key of each outcome's experiment
+    selections: dict[str, str] = {}  # and that of its selection
     flow: dict[str, dict[str, int]]
     warnings: list[str]
     versions: dict[str, str]
