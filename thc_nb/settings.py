@@ -39,7 +39,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Values = Annotated[tuple[str, ...], BeforeValidator(lambda given: [str(value) for value in _listed(given)])]
 Positive = Annotated[float, Field(gt=0, strict=True)]
 
-# %% ../nbs/03_settings.ipynb #4475c077
+# %% ../nbs/03_settings.ipynb #7b2aca5e
 class CohortSettings(Section):
     "Where the patients are, and which columns may predict."
 
@@ -59,10 +59,6 @@ class CohortSettings(Section):
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         predictors = self.quantitative + self.qualitative
-        if not predictors and not self.scans:
-            raise ValueError(
-                "There is nothing to predict from. List quantitative or qualitative columns, or scans."
-            )
         if twice := sorted({name for name in predictors if predictors.count(name) > 1}):
             raise ValueError(f"{quoted(twice)} is listed twice. List each predictor once.")
         if (self.masks and not self.scans) or (self.roi and not self.masks):
@@ -92,16 +88,32 @@ class OutcomeSettings(Section):
     exclude: Values = ()
     time: str | Dates | None = None
     horizon: Positive | None = None
+    intervals: Annotated[tuple[Positive, ...], BeforeValidator(_listed), Field(max_length=100)] = ()
+    competing: str | None = None
+    classes: dict[str, Values] = Field({}, max_length=50)
     any_of: Names = ()
+
+    @property
+    def ends(self) -> tuple[float, ...]:
+        "The times by which the event is counted."
+        return self.intervals or ((self.horizon,) if self.horizon else ())
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if self.any_of and self != self.model_construct(any_of=self.any_of):
             raise ValueError("any_of takes no other key. Its parts carry their own columns and horizons.")
-        if not self.any_of and not (self.column and self.event):
-            raise ValueError('Give column and event, as in event = ["yes"], or else any_of.')
-        if (self.time is None) != (self.horizon is None):
-            raise ValueError("time and horizon go together. Give both or neither.")
+        if not self.any_of and not (self.column and (self.event or self.classes)):
+            raise ValueError('Give column and event, as in event = ["yes"], or else classes or any_of.')
+        if self.classes and (self.event or self.no_event is not None or self.time or len(self.classes) < 2):
+            raise ValueError("classes needs two or more, and takes the place of event, no_event and time.")
+        if (self.time is None) != (not self.ends) or (self.horizon and self.intervals):
+            raise ValueError(
+                "time and horizon go together, or else time and intervals. Give one pair or neither."
+            )
+        if list(self.intervals) != sorted(set(self.intervals)):
+            raise ValueError("intervals lists where each ends, so it must rise, as in [365, 730].")
+        if self.competing and not self.time:
+            raise ValueError("competing needs time, to tell which event came first.")
         return self
 
 # %% ../nbs/03_settings.ipynb #5a2f847f

@@ -26,7 +26,7 @@ from thc_nb.settings import (
     TrainingSettings,
 )
 
-# %% ../nbs/04_study.ipynb #b8da4e71
+# %% ../nbs/04_study.ipynb #6b8036a2
 StrPath = str | PathLike[str]
 
 
@@ -34,7 +34,7 @@ class Study(Section):
     "A checked study file."
 
     cohort: CohortSettings
-    outcomes: dict[str, OutcomeSettings] = Field(min_length=1)
+    outcomes: dict[str, OutcomeSettings] = Field({})  # a study of new patients may have none
     images: ImageSettings = ImageSettings()
     network: NetworkSettings = NetworkSettings.model_validate({})
     training: TrainingSettings = TrainingSettings.model_validate({})
@@ -44,15 +44,39 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _parts_exist(self) -> Self:
+        if self.outcomes and not (self.cohort.quantitative or self.cohort.qualitative or self.cohort.scans):
+            raise ValueError(
+                "There is nothing to predict from. List quantitative or qualitative columns, or scans."
+            )
         for name, outcome in self.outcomes.items():
-            for part in outcome.any_of:
-                if part not in self.outcomes:
-                    raise ValueError(f'outcomes.{name}.any_of names "{part}". {suggest(part, self.outcomes)}')
+            for key, part in [
+                *(("any_of", part) for part in outcome.any_of),
+                ("competing", outcome.competing),
+            ]:
+                if part is not None and part not in self.outcomes:
+                    raise ValueError(f'outcomes.{name}.{key} names "{part}". {suggest(part, self.outcomes)}')
+            if outcome.competing and (outcome.competing == name or not self.outcomes[outcome.competing].time):
+                raise ValueError(f"outcomes.{name}.competing must name another outcome that has a time.")
         try:
             TopologicalSorter({name: outcome.any_of for name, outcome in self.outcomes.items()}).prepare()
         except CycleError as error:
             raise ValueError(f"any_of goes round in a circle: {quoted(error.args[1])}.") from None
+        for name, outcome in self.outcomes.items():
+            parts = self.parts(name).values()
+            if outcome.any_of and (
+                len({part.intervals for part in parts}) > 1 or any(part.classes for part in parts)
+            ):
+                raise ValueError(
+                    f"The parts of outcomes.{name} must have the same intervals or none, and no classes."
+                )
         return self
+
+    def parts(self, name: str) -> dict[str, OutcomeSettings]:
+        "The outcome itself or, for `any_of`, all that it is made of."
+        outcome = self.outcomes[name]
+        return {key: one for part in outcome.any_of for key, one in self.parts(part).items()} or {
+            name: outcome
+        }
 
     @property
     def path(self) -> Path:
@@ -65,6 +89,10 @@ class Study(Section):
 
     def outcome_names(self, outcome: str | None = None) -> list[str]:
         "The one outcome asked for, or all of them."
+        if not self.outcomes:
+            raise InputError(
+                f"{self.path.name} has no outcomes. Add one, as [outcomes.NAME] with column and event."
+            )
         if outcome is not None and outcome not in self.outcomes:
             raise InputError(
                 f'{self.path.name} has no outcome "{outcome}". {suggest(outcome, self.outcomes)}'

@@ -38,7 +38,11 @@ class Plan:
     @cached_property
     def selections(self) -> dict[str, Experiment]:
         "The selection of each outcome that can have one."
-        suited = {name: one for name, one in self.experiments.items() if one.dataset.has_clinical}
+        suited = {
+            name: one
+            for name, one in self.experiments.items()
+            if one.dataset.has_clinical and not one.dataset.kind.column
+        }
         return {name: one.for_selection(self.study.selection) for name, one in suited.items()}
 
     @cached_property
@@ -88,10 +92,11 @@ class Plan:
 
 def plan_study(study: Study, folder: Path, outcome: str | None = None) -> Plan:
     "Read and check a study, filling the cache. Any errors are raised together, after the warnings are shown."
+    wanted = study.outcome_names(outcome)
     claim_folder(folder)
     problems = Problems()
     cohort = read_cohort(study, folder, problems)
-    sound = check_cohort(cohort, problems, study.outcome_names(outcome))
+    sound = check_cohort(cohort, problems, wanted)
     for warning in problems.warnings:
         notify(f"Warning: {warning}")
     problems.stop_on_errors()

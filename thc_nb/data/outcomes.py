@@ -19,41 +19,43 @@ from ..study import Study
 # %% ../../nbs/data/03_outcomes.ipynb #dd1aa182
 CENSORED = "censored before the horizon"
 
-# %% ../../nbs/data/03_outcomes.ipynb #39f60669
+# %% ../../nbs/data/03_outcomes.ipynb #c1adc708
 def _status(sheet: Sheet, name: str, outcome: OutcomeSettings) -> tuple[pd.Series, pd.Series]:
-    "Whether each row records an event, and why it is left out if it is."
-    column = str(outcome.column)
+    "Each row's answer, as 0 for no event or the place of its class, and why it is left out if it is."
+    column, answers = (
+        str(outcome.column),
+        outcome.classes or {"no_event": outcome.no_event or (), "event": outcome.event},
+    )
     typed, text = sheet.cells[sheet.find(column)], sheet.text(column)
     as_typed, value = typed.map(category), text.map(category)
-
-    listed = [
-        [category(one) for one in values]
-        for values in (outcome.event, outcome.exclude, outcome.no_event or ())
-    ]
+    listed = [[category(one) for one in values] for values in (*answers.values(), outcome.exclude)]
     # "" also claims NA and the like, which is how R saves a blank, unless the study lists that spelling.
     as_typed = as_typed.mask(as_typed.isin(MISSING.difference(*listed)) & value.eq(""), "")
-    event, excluded, no_event = (as_typed.isin(values) for values in listed)
-    if (twice := event.astype(int) + excluded + no_event > 1).any():
-        remedy = "Keep it under one of event, no_event and exclude."
-        raise sheet.complain(typed[twice], f"which outcomes.{name} lists twice", remedy)
-    if not event.any():
-        raise InputError(
-            f'{sheet.name}: "{column}" is never {quoted(outcome.event)}. '
-            f"Its values are {quoted(typed.value_counts().index)}; correct outcomes.{name}.event."
+    claims, keys = (
+        np.column_stack([as_typed.isin(values) for values in listed]),
+        "a class" if outcome.classes else "event, no_event",
+    )
+    if (twice := claims.sum(axis=1) > 1).any():
+        raise sheet.complain(
+            typed[twice], f"which outcomes.{name} lists twice", f"Keep it under one of {keys} and exclude."
         )
-    rest = ~(event | excluded | no_event)
-    if "*" in (outcome.no_event or ()):
-        no_event |= rest
-    elif outcome.no_event is None and value[rest & value.ne("")].nunique() == 1:
-        no_event = rest & value.ne("")
-    rest &= ~no_event
-    if (unclaimed := rest & value.ne("")).any():
-        remedy = f"List each of {quoted(text[unclaimed].unique())} under event, no_event or exclude."
+    for place, (key, values) in enumerate(answers.items()):
+        if "*" in values and (outcome.classes or not place):
+            claims[:, place] |= ~claims.any(axis=1)
+        if (outcome.classes or place) and not claims[:, place].any():
+            raise InputError(
+                f'{sheet.name}: "{column}" is never {quoted(values)}. Its values are '
+                f"{quoted(typed.value_counts().index)}; correct outcomes.{name}.{'classes.' * bool(outcome.classes)}{key}."
+            )
+    unclaimed = value.ne("") & ~claims.any(axis=1)
+    if not outcome.classes and outcome.no_event is None and value[unclaimed].nunique() == 1:
+        claims[:, 0] = unclaimed
+    elif unclaimed.any():
+        remedy = f"List each of {quoted(text[unclaimed].unique())} under {keys} or exclude."
         rarest = text[unclaimed].map(text.value_counts()).sort_values(kind="stable").index
         raise sheet.complain(text[rarest], f"which outcomes.{name} does not account for", remedy)
-    return event, pd.Series(
-        np.select([excluded, rest], ["excluded value", "missing outcome"], ""), typed.index
-    )
+    reason = np.select([claims[:, -1], ~claims.any(axis=1)], ["excluded value", "missing outcome"], "")
+    return pd.Series(claims[:, :-1].argmax(axis=1), typed.index), pd.Series(reason, typed.index)
 
 # %% ../../nbs/data/03_outcomes.ipynb #17cb2233
 def _follow_up(sheet: Sheet, time: str | Dates, event: pd.Series, order: str | None) -> pd.Series:
@@ -65,7 +67,7 @@ def _follow_up(sheet: Sheet, time: str | Dates, event: pd.Series, order: str | N
     )
     return (happened.where(event, last_seen) - start).dt.days.astype(float)
 
-# %% ../../nbs/data/03_outcomes.ipynb #4b05dd94
+# %% ../../nbs/data/03_outcomes.ipynb #af1902cf
 def _any_of(parts: list[pd.DataFrame]) -> pd.DataFrame:
     label, time, reason = (
         pd.concat([part[key] for part in parts], axis=1) for key in ("label", "time", "reason")
@@ -83,14 +85,20 @@ def read_outcome(sheet: Sheet, study: Study, name: str) -> pd.DataFrame:
     outcome = study.outcomes[name]
     if outcome.any_of:
         return _any_of([read_outcome(sheet, study, part) for part in outcome.any_of])
-    event, reason = _status(sheet, name, outcome)
-    time = pd.Series(0.0, event.index)
+    answer, reason = _status(sheet, name, outcome)
+    time, event, order = pd.Series(0.0, answer.index), answer.gt(0), study.cohort.date_order
+    rival = pd.Series(False, answer.index)
     if outcome.time is not None:
-        time = _follow_up(sheet, outcome.time, event, study.cohort.date_order)
-        faults = [reason.ne(""), time.isna(), time < 0, ~event & (time < outcome.horizon)]
+        time, end = _follow_up(sheet, outcome.time, event, order), outcome.ends[-1]
+        if outcome.competing and (other := study.outcomes[outcome.competing]).time:
+            happened = _status(sheet, outcome.competing, other)[0].gt(0)
+            when = _follow_up(sheet, other.time, happened, order)
+            rival = happened & (when <= end) & ~(event & ~(time > when))
+            time, event = time.mask(rival, when), event & ~rival
+        faults = [reason.ne(""), time.isna(), time < 0, ~event & ~rival & (time < end)]
         reason = pd.Series(
             np.select(faults, [reason, "missing time", "negative time", CENSORED], ""), event.index
         )
-        event &= time <= outcome.horizon
-    label = event.astype(float).where(reason.eq(""))
-    return pd.DataFrame({"label": label, "time": time.mask(label.eq(0), np.inf), "reason": reason})
+        answer = event & (time <= end)
+    label = answer.astype(float).where(reason.eq(""))
+    return pd.DataFrame({"label": label, "time": time.mask(label.eq(0) & ~rival, np.inf), "reason": reason})

@@ -21,11 +21,12 @@ import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 from threadpoolctl import ThreadpoolController
 
-from ..data.dataset import Array
+from ..arrays import Array
 from ..data.encoding import Encoder
 from ..data.folds import Split, assign_folds, split_fold, split_once
 from ..errors import InputError
 from ..models.logistic import Logistic
+from ..stats.survival import concordance
 from ..store.experiments import SEARCHES, Experiment, FitName
 from ..store.records import Record, versions
 from ..training.baselines import fit_baseline
@@ -137,12 +138,21 @@ def _fit(job: Job, checkpoint: Path | None, report: Callable[[int, float], None]
         seed = [experiment.training.seed, name.repeat, name.fold]
         return fit_network(experiment, split, name.alpha, seed, Workplace(device, each, checkpoint, report))
 
-# %% ../../nbs/execution/00_jobs.ipynb #9cef388d
+# %% ../../nbs/execution/00_jobs.ipynb #f62a1db7
+def _finished(record: Record, experiment: Experiment) -> Record:
+    dataset, note = experiment.dataset, record.note | {"versions": versions()}
+    if dataset.kind.intervals:
+        rows, logit = record.arrays["test.row"], dataset.kind.log_odds(record.arrays["test.logit"])
+        note["concordance"] = concordance(dataset.label[rows], dataset.time[rows], logit)
+    return replace(record, note=note)
+
+
 def run_job(job: Job) -> bool:
     "See that the fit is in the store. False if another run is making it and the job is not to wait."
     if not (job.folder / "store" / job.key).is_dir():
         raise unreachable(job.folder, f"The worker on {socket.gethostname()}")
-    file, told = _setting(job.folder, job.key, job.name.repeat)[0].file(job.name), time.monotonic()
+    experiment = _setting(job.folder, job.key, job.name.repeat)[0]
+    file, told = experiment.file(job.name), time.monotonic()
 
     def report(epoch: int, share: float) -> None:
         nonlocal told
@@ -153,8 +163,7 @@ def run_job(job: Job) -> bool:
     try:
         with FileLock(job.scratch("lock"), blocking=job.wait):
             if Record.read(file) is None:
-                record = _fit(job, job.scratch("checkpoint"), report)
-                replace(record, note=record.note | {"versions": versions()}).write(file)
+                _finished(_fit(job, job.scratch("checkpoint"), report), experiment).write(file)
             for kind in ("checkpoint", "progress"):
                 job.scratch(kind).unlink(missing_ok=True)
     except Timeout:
@@ -186,7 +195,8 @@ def try_job(job: Job) -> tuple[float, float, float]:
     stretch = settings.epochs / Course().last_epoch(settings.epochs, settings.patience)
     inputs = Encoder.learn(experiment.dataset, split.learning).encode(experiment.dataset).shape[1]
     network = Network(
-        experiment.network.widths if experiment.dataset.has_scans else None, Logistic.blank(inputs)
+        experiment.network.widths if experiment.dataset.has_scans else None,
+        Logistic.blank(inputs, experiment.dataset.kind.shape),
     )
     size = 4 * sum(weights.numel() for weights in network.parameters()) + 8 * len(split.training) + 8000
     return float(spent / share), float(spent / share * stretch), size

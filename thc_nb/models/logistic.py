@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import expit, log_expit, logit, softmax
 from sklearn.linear_model import LogisticRegression
 
-from ..data.dataset import Array
+from ..arrays import Array
+from ..stats.calibration import base_rates
 
-# %% ../../nbs/models/00_logistic.ipynb #f311fafe
+# %% ../../nbs/models/00_logistic.ipynb #356a7ba2
 _PRIOR_SDS = (0.01, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0)
 
 
@@ -41,28 +42,44 @@ def _fit(inputs: Array, label: Array, weight: Array, prior_sd: Array) -> tuple[f
 class Logistic:
     "A fitted regression."
 
-    slopes: Array
-    intercept: float
+    slopes: Array  # (answer, input)
+    intercept: Array  # (question, answer)
     prior_sd: Array  # of each slope: how far the data allow it to stray from 0
 
     @classmethod
-    def blank(cls, inputs: int) -> Self:
-        "One that predicts even odds for everyone."
-        return cls(np.zeros(inputs), 0.0, np.ones(inputs))
+    def blank(cls, inputs: int, shape: tuple[int, int] = (1, 1)) -> Self:
+        "One that gives every answer the same odds."
+        return cls(np.zeros((shape[1], inputs)), np.zeros(shape), np.ones((shape[1], inputs)))
 
-
+# %% ../../nbs/models/00_logistic.ipynb #228920e3
 def fit_logistic(
-    inputs: Array,  # from an `Encoder`; with no columns, the model is the prevalence
-    label: Array,
-    weight: Array,
+    inputs: Array,  # from an `Encoder`; with no columns, the model is the prevalence, or the life table
+    answers: Array,  # `(patient, question, answer)`, with any censoring weights
     *,
     volume_last: bool = False,  # whether the last input is the tumour's volume
 ) -> Logistic:
     "The mean of the fits under each prior, weighted by their evidence."
-    count = inputs.shape[1]
-    if not count:
-        return Logistic(np.empty(0), float(logit(np.average(label, weights=weight))), np.empty(0))
-    priors = np.array([[sd] * (count - volume_last) + [1.0] * volume_last for sd in _PRIOR_SDS])
-    evidence, fits = zip(*(_fit(inputs, label, weight, prior) for prior in priors), strict=True)
-    mean = softmax(evidence) @ np.array(fits)
-    return Logistic(mean[:-1], float(mean[-1]), softmax(evidence) @ priors)
+    count, rates = inputs.shape[1], base_rates(answers.sum(axis=0))
+    model, questions = (
+        Logistic.blank(count, rates.shape),
+        np.eye(len(rates))[:, : len(rates) * (len(rates) > 1)],
+    )
+    model.intercept[:] = logit(rates)
+    priors = np.array(
+        [[sd] * (count - volume_last) + [1.0] * volume_last + [3.0] * questions.shape[1] for sd in _PRIOR_SDS]
+    )
+    for place in range(rates.shape[1] if count else 0):
+        weight = answers[..., 0] + answers[..., place + 1]
+        rows, asked = np.nonzero(weight)
+        design, label = (
+            np.hstack([inputs[rows], questions[asked]]),
+            1.0 * (answers[rows, asked, place + 1] > 0),
+        )
+        if 0 < label.sum() < len(label):
+            evidence, fits = zip(
+                *(_fit(design, label, weight[rows, asked], prior) for prior in priors), strict=True
+            )
+            mean = softmax(evidence) @ np.array(fits)
+            model.slopes[place], model.prior_sd[place] = mean[:count], (softmax(evidence) @ priors)[:count]
+            model.intercept[:, place] = mean[-1] + questions @ mean[count:-1]
+    return model

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from .logistic import Logistic
 from .unet import UNet
 
-# %% ../../nbs/models/02_network.ipynb #28865102
+# %% ../../nbs/models/02_network.ipynb #bc09ec9b
 HIDDEN = 32
 
 
@@ -27,8 +27,10 @@ class Head(nn.Module):
         self.standardise = (
             nn.BatchNorm1d(image_features, momentum=1, affine=False) if image_features else None
         )
-        self.hidden = nn.Linear(image_features + len(linear.slopes), HIDDEN)
-        self.out = nn.Parameter(torch.zeros(HIDDEN))
+        self.hidden = nn.Linear(image_features + linear.slopes.shape[1], HIDDEN)
+        questions, answers = linear.intercept.shape
+        self.out = nn.Parameter(torch.zeros(answers, HIDDEN))
+        self.timing = nn.Parameter(torch.zeros(HIDDEN, questions * answers)) if questions > 1 else None
         self.prior_sd: Tensor
         self.register_buffer("prior_sd", torch.tensor(linear.prior_sd, dtype=torch.float32))
         self.slopes = nn.Parameter(torch.tensor(linear.slopes / linear.prior_sd, dtype=torch.float32))
@@ -42,9 +44,15 @@ class Head(nn.Module):
     ) -> Tensor:
         both = torch.cat([self.standardise(image), clinical], dim=1) if self.standardise else clinical
         hidden = self.hidden(both).relu()
-        linear = clinical @ (self.slopes * self.prior_sd) + self.intercept
-        logits: Tensor = linear + (hidden if keep is None else hidden * keep) @ self.out
-        return logits
+        hidden = hidden if keep is None else hidden * keep
+        linear = (
+            torch.stack([clinical @ slopes for slopes in self.slopes * self.prior_sd], dim=1)[:, None]
+            + self.intercept
+        )
+        logits: Tensor = linear + torch.stack([hidden @ out for out in self.out], dim=1)[:, None]
+        if self.timing is not None:
+            logits = logits + (hidden @ self.timing).view_as(logits)
+        return logits.flatten() if self.intercept.numel() == 1 else logits
 
 # %% ../../nbs/models/02_network.ipynb #5e7317a5
 def _spread_thresholds(layer: nn.Module) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..alphas import SHANNON
-from ..data.dataset import Array
+from ..arrays import Array
 
 # %% ../../nbs/models/03_perceptrons.ipynb #2bdb4e81
 def _with_ones(inputs: Array) -> Array:

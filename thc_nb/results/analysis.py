@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 
 from ..alphas import SHANNON, valid_alpha
-from ..data.dataset import Array
+from ..arrays import Array
+from ..data.kinds import Kind
 from ..errors import InputError, quoted, suggest
+from .judging import metrics_of, parts
 from .predictions import Fits, Model, choose, prediction_tables, read_fits
-from ..stats.paired import delong, mcnemar, nadeau_bengio, resampled_by
-from ..stats.scores import COUNTS_CALLS, METRICS, collapsed, score
+from ..stats.paired import delong, mcnemar, nadeau_bengio
+from ..stats.scores import COUNTS_CALLS, METRICS
 from ..stats.verdict import compare_alphas
 from ..store.experiments import NETWORK, Experiment
 from ..study import Study
@@ -36,16 +38,20 @@ MAIN_COLUMNS = [
     "brier",
 ]
 _BOUNDS = ["gain", "gain_low", "gain_high", "p_nadeau_bengio"]
-_SUMMARY = [*MAIN_COLUMNS, "collapsed_folds", "diverged_folds", "metric", "score", *_BOUNDS]
+_SUMMARY = [*MAIN_COLUMNS, "collapsed_folds", "diverged_folds", "metric", "score", *_BOUNDS, "concordance"]
 
 
-def _fold_scores(predictions: pd.DataFrame) -> pd.DataFrame:
+def _fold_scores(predictions: pd.DataFrame, fits: Fits, kind: Kind) -> pd.DataFrame:
     arrays, rows = [predictions[name].to_numpy() for name in ("label", "logit", "risk", "weight")], []
-    for (repeat, fold), places in predictions.groupby(["repeat", "fold"]).indices.items():
-        label, logit, risk, weight = (array[places] for array in arrays)
-        scores = {metric: float(score(metric, label, logit, risk, weight)) for metric in METRICS}
-        paper = float(score("accuracy", label, logit, risk, np.ones(len(label))))
-        rows.append({"repeat": repeat, "fold": fold, "paper": paper, **scores, "collapsed": collapsed(logit)})
+    places = predictions.groupby(["repeat", "fold"]).indices
+    for name, record in fits.items():
+        label, logit, risk, weight = (
+            array[places[name.repeat, name.fold]].reshape(-1, len(kind.views)) for array in arrays
+        )
+        scores = {metric: float(kind.score(metric, label, logit, risk, weight)) for metric in METRICS}
+        scores["paper"] = float(kind.score("accuracy", label, logit, risk, 1.0 * np.isfinite(label)))
+        scores["concordance"] = record.note.get("concordance", np.nan)
+        rows.append({"repeat": name.repeat, "fold": name.fold, **scores, "collapsed": kind.collapsed(logit)})
     return pd.DataFrame(rows)
 
 
@@ -54,6 +60,7 @@ class Analysis:
 
     def __init__(self, outcome: str, study: Study, experiment: Experiment) -> None:
         self.outcome, self.study, self.experiment = outcome, study, experiment
+        self.kind = experiment.dataset.kind
         self.metric: str = study.training.metric
         self.stored = read_fits(experiment, study.training.repeats)
         self.alphas = [model.alpha for model in self.stored.models if model.alpha]
@@ -62,7 +69,9 @@ class Analysis:
         networks = {model: fits for model, fits in self.stored.models.items() if model.alpha}
         self.fits: dict[Model, Fits] = networks | ({Model("auto"): auto} if auto else {}) | self.stored.models
         self.tables = prediction_tables(experiment, self.fits)
-        self.scores = {model: _fold_scores(table) for model, table in self.tables.items()}
+        self.scores = {
+            model: _fold_scores(table, self.fits[model], self.kind) for model, table in self.tables.items()
+        }
 
     def model(self, name: str | float) -> Model:
         "The model that `name` means, if it has been run."
@@ -129,7 +138,11 @@ class Analysis:
                 "sd": folds["paper"].std(),
             }
             | {"auc": folds["auc"].mean(), "brier": folds["brier"].mean(), "score": folds[self.metric].mean()}
-            | {"collapsed_folds": folds["collapsed"].sum(), "diverged_folds": 0}
+            | {
+                "collapsed_folds": folds["collapsed"].sum(),
+                "diverged_folds": 0,
+                "concordance": folds["concordance"].mean(),
+            }
             for model, folds in self.scores.items()
         ]
         rows += [
@@ -174,17 +187,13 @@ class Analysis:
             )
         return pd.concat(tables, ignore_index=True)
 
-    def _subgroups(self, model: Model, by: str | None) -> list[tuple[dict[str, str], pd.DataFrame]]:
-        dataset = self.experiment.dataset
-        table = self.tables[model].assign(group=dataset.patients["group"])
-        if by is None:
-            return [({}, resampled_by(table))]
-        if by not in dataset.qualitative:
-            raise InputError(
-                f'"{by}" is not a qualitative column of the study. {suggest(by, dataset.qualitative)}'
-            )
-        states = dataset.qualitative[by].replace("", "(missing)").to_numpy()[table.index]
-        return [({"subgroup": state}, resampled_by(part)) for state, part in table.groupby(states)]
+    def main(self, model: str | float | None = None) -> str | float:
+        "`model` or, by default, the network whose score is the one to report."
+        return model if model is not None else "auto" if self.recommendation else SHANNON
+
+    def parts(self, model: Model, by: str | None = None) -> list[tuple[dict[str, object], pd.DataFrame]]:
+        "A model's predictions for each view and each subgroup."
+        return parts(self.tables[model], self.experiment.dataset, by)
 
     def metrics(
         self,
@@ -192,39 +201,24 @@ class Analysis:
         by: str | None = None,  # a qualitative column, for one table per subgroup
         threshold: float | None = None,  # the risk at which net benefit is taken; by default the cohort's own
     ) -> pd.DataFrame:
-        "Discrimination, calibration and net benefit, with 95% intervals."
-        from thc_nb.stats.metrics import (
-            metric_table,  # statsmodels is slow to import, and a sweep does not need it
+        "Discrimination, calibration and net benefit, with 95% intervals, for each interval or class."
+        chosen = [*map(self.model, models)] or [one for one in self.fits if one.alpha in (None, SHANNON)]
+        return metrics_of(
+            {model: self.tables[model] for model in chosen}, self.experiment.dataset, by, threshold
         )
-
-        if threshold is None:
-            everyone = self.tables[self.model("majority")]
-            threshold = float(np.average(everyone["label"], weights=everyone["weight"]))
-        if not 0 < threshold < 1:
-            raise InputError(f"threshold is {threshold}. It is a risk, so it must lie between 0 and 1.")
-        tables = []
-        for model in [*map(self.model, models)] or [one for one in self.fits if one.alpha in (None, SHANNON)]:
-            for subgroup, part in self._subgroups(model, by):
-                once = part[part["repeat"] == 1]
-                front = {"model": model.name, "alpha": model.alpha or np.nan, **subgroup}
-                front |= {"patients": len(once), "events": once["label"].sum()}
-                tables.append(pd.DataFrame([front]).merge(metric_table(part, threshold), how="cross"))
-        return pd.concat(tables, ignore_index=True)
 
     def compare_models(
         self, first: str | float, second: str | float, *, by: str | None = None
     ) -> pd.DataFrame:
-        "The first model less the second, by three tests. Nadeau and Bengio's is not made for subgroups."
+        "The first model less the second, by three tests. Nadeau and Bengio's is for a whole yes-or-no outcome."
         one, other, rows = self.model(first), self.model(second), []
-        for (subgroup, part), (_, rival) in zip(
-            self._subgroups(one, by), self._subgroups(other, by), strict=True
-        ):
+        for (subgroup, part), (_, rival) in zip(self.parts(one, by), self.parts(other, by), strict=True):
             pairs = part.assign(first=part["logit"], second=rival["logit"].to_numpy())
             tests = {
                 ("DeLong", "auc"): delong(pairs),
                 ("McNemar", "accuracy"): mcnemar(pairs[pairs["repeat"] == 1]),
             }
-            for metric in METRICS if by is None else ():
+            for metric in () if subgroup else METRICS:
                 tests["Nadeau–Bengio", metric] = nadeau_bengio(
                     self.by_fold(first, metric) - self.by_fold(second, metric)
                 )

@@ -16,6 +16,7 @@ from ..data.description import flow_sentence, flow_table
 from ..errors import InputError
 from .analysis import MAIN_COLUMNS, Analysis
 from .findings import Finding, as_text
+from .predictions import whole_labels
 from .selections import Selection, selection_sentences
 from .sentences import provisional, sentences
 from ..store.experiments import Experiment
@@ -25,7 +26,9 @@ from ..study import StrPath
 # %% ../../nbs/results/04_run.ipynb #f3724eb9
 def _readable(analysis: Analysis) -> pd.DataFrame:
     summary = analysis.summary
-    table = summary[MAIN_COLUMNS].assign(collapsed=summary["collapsed_folds"].astype(str).replace("0", ""))
+    table = summary[MAIN_COLUMNS + ["concordance"] * bool(analysis.kind.intervals)].assign(
+        collapsed=summary["collapsed_folds"].astype(str).replace("0", "")
+    )
     for column in ("better_paper", "better"):
         table[column] = summary[column].where(summary["p_paper"].notna())
     table.loc[summary["diverged_folds"] > 0, "collapsed"] = "diverged"
@@ -71,7 +74,9 @@ class Results(Mapping[str, Analysis]):
     @property
     def predictions(self) -> pd.DataFrame:
         "Every out-of-fold prediction, as in `predictions.csv`."
-        return self._stacked({name: pd.concat(one.tables.values()) for name, one in self.items()}, place=1)
+        return whole_labels(
+            self._stacked({name: pd.concat(one.tables.values()) for name, one in self.items()}, place=1)
+        )
 
     @property
     def summary(self) -> pd.DataFrame:

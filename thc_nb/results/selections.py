@@ -79,7 +79,7 @@ class Selection:
     def frequencies(self) -> pd.DataFrame:
         "The paper's Table 2: how many runs of each search chose each variable, over all the splits."
         table = pd.DataFrame(
-            sum(one.arrays["chosen"] for one in self.records.values()).T,
+            np.sum([one.arrays["chosen"] for one in self.records.values()], axis=0).T,
             self.records[1].note["variables"],
             list(SEARCHES),
         )

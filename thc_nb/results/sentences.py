@@ -47,7 +47,7 @@ def _against_shannon(analysis: Analysis) -> str:
             f"and at least {_amount(best['gain_low'], metric, math.floor)} after allowing for the whole grid."
         )
     # No cohort can rule out a gain of less than one of its patients.
-    ceiling = max(others["gain_high"].max(), 1 / np.isfinite(analysis.experiment.dataset.label).sum())
+    ceiling = max(others["gain_high"].max(), 1 / analysis.experiment.dataset.analysed.sum())
     sentence = (
         f"No α beats Shannon on {cohort}; gains in {_named(analysis)} above "
         f"{_amount(ceiling, metric, math.ceil)} are ruled out."
@@ -61,7 +61,7 @@ def _against_shannon(analysis: Analysis) -> str:
 
 # %% ../../nbs/results/02_sentences.ipynb #661f8762
 def _against_baselines(analysis: Analysis) -> str:
-    network: str | float = "auto" if analysis.recommendation else SHANNON
+    network = analysis.main()
     auc = {model.name: folds["auc"].mean() for model, folds in analysis.scores.items() if not model.alpha}
     own, baselines = analysis.by_fold(network, "auc"), set(analysis.experiment.baselines) & set(auc)
     tests = {name: nadeau_bengio(own - analysis.by_fold(name, "auc")) for name in baselines}
@@ -145,4 +145,12 @@ def sentences(analysis: Analysis) -> list[str]:
             f"This is provisional: {len(waiting)} of the {grid} α in the study's grid remain to be run."
         )
     lines.append(_against_baselines(analysis))
+    if analysis.kind.column:
+        ranking = analysis.summary.set_index("model")["concordance"]
+        lines.append(
+            "Accuracy is that of the likeliest class. AUC and Brier score are means over the classes, each against the rest."
+            if analysis.kind.classes
+            else f"Scores are means over the intervals' ends. The concordance is {analysis.by_fold(analysis.main(), 'concordance').mean():.3f}"
+            + (f", against {ranking['cox']:.3f} for Cox's model." if "cox" in ranking else ".")
+        )
     return [*lines, *(_on_the_grid(analysis) if len(analysis.alphas) > 1 else ()), *_cautions(analysis)]

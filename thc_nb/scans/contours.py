@@ -14,9 +14,10 @@ from matplotlib.path import Path as Polygon
 from nibabel.affines import apply_affine
 from pydicom.dataelem import RawDataElement
 
+from ..arrays import Array
 from ..data.cells import category
 from ..errors import InputError, quoted
-from .volumes import LPS_TO_RAS, Array, Volume
+from .volumes import LPS_TO_RAS, Volume
 
 # %% ../../nbs/scans/02_contours.ipynb #be25dafc
 def read_contours(structures: pydicom.Dataset, roi: str | None, frame: str | None) -> list[Array]:

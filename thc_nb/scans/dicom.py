@@ -16,8 +16,9 @@ import SimpleITK as sitk
 from pydicom.uid import CTImageStorage, RLELossless
 from scipy import ndimage
 
+from ..arrays import Array
 from ..errors import InputError, quoted
-from .volumes import AIR, LPS_TO_RAS, Array, Volume, checked_shape
+from .volumes import AIR, LPS_TO_RAS, Volume, checked_shape
 
 # %% ../../nbs/scans/01_dicom.ipynb #5bf029f1
 def files_in(path: Path) -> list[Path]:

@@ -12,7 +12,8 @@ from itertools import product
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
-from .volumes import AIR, Array, Volume
+from ..arrays import Array
+from .volumes import AIR, Volume
 from ..settings import ImageSettings
 
 # %% ../../nbs/scans/04_preparation.ipynb #f99f2613
@@ -38,17 +39,17 @@ def _resample(voxels: Array, weights: list[Array], window: tuple[float, float]) 
     return np.asarray(np.stack(planes, axis=2) @ z.T / (high - low))
 
 # %% ../../nbs/scans/04_preparation.ipynb #0ddebd48
-def _square_on(scan: Volume, low: Array, high: Array) -> Volume:
+def _square_on(scan: Volume, low: Array, high: Array, outside: float) -> Volume:
     "`scan` with axes that lie along RAS, at least between the corners `low` and `high`."
     if np.allclose(scan.affine[:3, :3] / scan.spacing, np.eye(3), atol=1e-3):
         return scan
     shape = np.ceil((high - low) / scan.spacing).astype(int)
     affine = from_matvec(np.diag(scan.spacing), low + scan.spacing / 2)
     return Volume(scan.voxels.astype(np.float32), scan.affine).on_grid(
-        affine, shape.tolist(), order=1, outside=AIR
+        affine, shape.tolist(), order=1, outside=outside
     )
 
-# %% ../../nbs/scans/04_preparation.ipynb #ee16d972
+# %% ../../nbs/scans/04_preparation.ipynb #b52601ac
 @dataclass(frozen=True)
 class Prepared:
     "A scan as the network sees it."
@@ -57,6 +58,22 @@ class Prepared:
     extent: Array  # of the grid, in mm
     volume: float | None  # of the tumour, in ml
     cut: float  # the share of the tumour outside the field of view
+    mask: Array | None  # on the same grid, for drawing its outline
+
+
+def _on_grid(
+    scan: Volume,
+    low: Array,
+    high: Array,
+    shape: tuple[int, ...],
+    window: tuple[float, float],
+    pad: bool,
+    outside: float = AIR,
+) -> Array:
+    scan = _square_on(scan, low, high, outside)
+    starts, stops = ((corner - scan.affine[:3, 3]) / scan.spacing for corner in (low, high))
+    axes = zip(scan.voxels.shape, starts, stops, shape, strict=True)
+    return _resample(scan.voxels, [_weights(*axis, pad=pad) for axis in axes], window)
 
 
 def prepare(scan: Volume, mask: Array | None, settings: ImageSettings) -> Prepared:
@@ -75,10 +92,9 @@ def prepare(scan: Volume, mask: Array | None, settings: ImageSettings) -> Prepar
         low, high = centre - half, centre + half
         volume = float(len(tumour) * abs(np.linalg.det(scan.affine)) / 1000)
         cut = float((np.abs(tumour - centre) > half).any(axis=1).mean())
-    scan = _square_on(scan, low, high)
-    starts, stops = ((corner - scan.affine[:3, 3]) / scan.spacing for corner in (low, high))
-    axes = zip(scan.voxels.shape, starts, stops, settings.shape, strict=True)
-    weights = [_weights(*axis, pad=mask is not None) for axis in axes]
-    return Prepared(
-        _resample(scan.voxels, weights, settings.window).astype(np.float16), high - low, volume, cut
-    )
+    voxels = _on_grid(scan, low, high, settings.shape, settings.window, pad=mask is not None)
+    if mask is not None:
+        mask = (
+            _on_grid(Volume(mask, scan.affine), low, high, settings.shape, (0, 1), pad=True, outside=0) > 0.5
+        )
+    return Prepared(voxels.astype(np.float16), high - low, volume, cut, mask)

@@ -20,10 +20,11 @@ import SimpleITK as sitk
 from nibabel.affines import apply_affine
 from pydicom.errors import BytesLengthException, InvalidDicomError
 
+from ..arrays import Array
 from ..errors import InputError, quoted
 from .contours import fill_contours, read_contours
 from .dicom import read_series, structure_sets
-from .volumes import LPS_TO_RAS, Array, Volume, check_hounsfield, checked_shape
+from .volumes import LPS_TO_RAS, Volume, check_hounsfield, checked_shape
 from ..study import StrPath
 
 if TYPE_CHECKING:

@@ -13,14 +13,15 @@ import numpy as np
 from sklearn.metrics import roc_curve
 
 from ..alphas import SHANNON
-from ..data.dataset import Array, Dataset
+from ..arrays import Array
+from ..data.dataset import Dataset
 from ..data.folds import Split
-from ..models.outputs import table_logits
 from .learning_set import LearningSet
 from .regression import select_regression
 from ..stats.calibration import Calibration, calibrate, recentre
 from ..store.records import Record, prefixed
 from ..training.baselines import fit_baseline
+from ..training.outputs import table_logits
 
 # %% ../../nbs/selection/03_final_models.ipynb #bc08bce4
 _DECAYS, _ITERATIONS = np.array([0.1, 0.2, 0.35, 0.6, 1.0, 1.6]), 80

@@ -13,7 +13,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..data.dataset import Array, Dataset
+from ..arrays import Array
+from ..data.dataset import Dataset
 from ..data.encoding import Encoder
 from ..data.folds import Split, validation_rows
 from ..models.perceptrons import Perceptrons, fit_perceptrons, losses
@@ -39,7 +40,7 @@ class LearningSet:
     def of(cls, dataset: Dataset, split: Split, settings: SelectionSettings, seed: tuple[int, ...]) -> Self:
         rows = split.learning
         encoder = Encoder.learn(dataset, rows, unit=True)
-        inputs, weight = encoder.encode(dataset)[rows], training_weights(dataset, split)[rows]
+        inputs, weight = encoder.encode(dataset)[rows], training_weights(dataset, split)[rows, 0]
         return cls(dataset.patients.iloc[rows], encoder, inputs, weight, settings, seed)
 
     @cached_property

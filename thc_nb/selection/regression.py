@@ -17,7 +17,7 @@ from scipy import stats
 from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM
 
-from ..data.dataset import Array
+from ..arrays import Array
 from ..data.encoding import Encoder
 from ..errors import quoted
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..data.dataset import Array
+from ..arrays import Array
 
 # %% ../../nbs/selection/00_searches.ipynb #d165aa2e
 class Costs:

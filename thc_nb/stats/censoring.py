@@ -8,7 +8,7 @@ __all__ = ['censoring_weights']
 # %% ../../nbs/stats/00_censoring.ipynb #f5390f48
 import numpy as np
 
-from ..data.dataset import Array
+from ..arrays import Array
 
 # %% ../../nbs/stats/00_censoring.ipynb #f41fbf0e
 def censoring_weights(

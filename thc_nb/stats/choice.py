@@ -13,7 +13,7 @@ from statistics import median_high, median_low
 import numpy as np
 
 from ..alphas import SHANNON
-from ..data.dataset import Array
+from ..arrays import Array
 
 # %% ../../nbs/stats/05_choice.ipynb #af936953
 def choose_alpha(

@@ -14,7 +14,7 @@ from scipy.special import logit as log_odds
 from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM
 
-from ..data.dataset import Array
+from ..arrays import Array
 from .scores import average, bootstrap_counts, ranked_pairs, ratio, score
 
 # %% ../../nbs/stats/06_metrics.ipynb #45f36138

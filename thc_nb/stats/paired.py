@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ..data.dataset import Array
+from ..arrays import Array
 from .scores import weight_below
 
 # %% ../../nbs/stats/03_paired.ipynb #08204e8b

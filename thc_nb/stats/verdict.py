@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import optimize, special, stats
 
 from ..alphas import SHANNON, valid_alpha
-from ..data.dataset import Array
+from ..arrays import Array
 from ..errors import InputError, quoted
 from .paired import nadeau_bengio, standardised
 

@@ -101,6 +101,7 @@ class Experiment:
             "clinical": clinical,
             "volume": masks,
             "clinical+volume": clinical and masks,
+            "cox": (clinical or masks) and self.dataset.kind.intervals,
         }
         return [model for model, present in possible.items() if present]
 

@@ -18,7 +18,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ..data.dataset import Array
+from ..arrays import Array
 from ..files import fingerprint, write_atomically
 
 # %% ../../nbs/store/00_records.ipynb #1ddb2540
@@ -50,6 +50,8 @@ class Record:
     @classmethod
     def read(cls, path: Path) -> Self | None:
         "The record at `path`, or None if it is absent or damaged."
+        if not path.is_file():
+            return None
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata, names = file.metadata() or {}, file.keys()

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.dataset import Array
+from ..arrays import Array
 from ..models.network import HIDDEN
 from ..models.unet import to_blocks
 

@@ -15,15 +15,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..data.dataset import Array
+from ..arrays import Array
 from ..data.encoding import Encoder
 from ..data.folds import Split
 from ..models.logistic import fit_logistic
 from ..models.network import Network
-from ..stats.calibration import Calibration, calibrate
+from ..stats.calibration import Calibration, base_rates, calibrate_answers
 from ..store.experiments import Experiment
 from ..store.records import Record, prefixed
-from .baselines import training_weights
+from .baselines import training_answers, training_weights
 from .batches import Scans, plan_epoch
 from .learner import Learner, Map, fast_dtype, image_features, piece_size, restore, to_arrays
 from .replay import stepper
@@ -68,9 +68,12 @@ class _Fit:
         self, experiment: Experiment, split: Split, alpha: float, seed: Sequence[int], place: Workplace
     ) -> None:
         dataset, self.settings, self.shape = experiment.dataset, experiment.training, experiment.images.shape
-        self.split, self.seed, self.place, self.label = split, seed, place, dataset.label
-        self.weight, rows = training_weights(dataset, split), split.learning
-        self.prevalence = float(np.average(np.nan_to_num(self.label), weights=self.weight))
+        self.split, self.seed, self.place, rows = split, seed, place, split.learning
+        self.answers, self.weighted = (
+            dataset.kind.answers(dataset.label, dataset.time),
+            training_answers(dataset, split),
+        )
+        self.weight, self.rates = training_weights(dataset, split), base_rates(self.weighted.sum(axis=0))
         self.encoder = Encoder.learn(dataset, rows)
         inputs = self.encoder.encode(dataset)
         self.inputs = self._tensor(inputs)
@@ -84,9 +87,7 @@ class _Fit:
             if self.scans and self.settings.mixed_precision
             else torch.float32
         )
-        linear = fit_logistic(
-            inputs[rows], self.label[rows], np.ones(len(rows)), volume_last=dataset.has_masks
-        )
+        linear = fit_logistic(inputs[rows], self.answers[rows], volume_last=dataset.has_masks)
         widths, draw = (
             experiment.network.widths if self.scans else None,
             np.random.default_rng(seed).integers(2**62),
@@ -128,16 +129,16 @@ class _Fit:
     def calibration(self, logits: Array) -> Calibration | None:
         rows = self.split.validation
         usable = len(rows) and np.isfinite(logits).all()
-        return calibrate(logits, self.label[rows], self.weight[rows], self.prevalence) if usable else None
+        return calibrate_answers(logits, self.weighted[rows], self.rates) if usable else None
 
     def run_epoch(self, last_epoch: int) -> list[float]:
         "Finish the epoch under way, and return its losses."
         course, scans, place = self.course, self.scans, self.place
         done = len(course.history)
         plan = plan_epoch(self.split.learning, self.batch_size, self.shape, [*self.seed, done + 1])
-        inputs, label, keep = (
+        inputs, answers, keep = (
             self.inputs[plan.rows],
-            self._tensor(self.label[plan.rows]),
+            self._tensor(self.answers[plan.rows]),
             self._tensor(plan.keep),
         )
         for step in range(course.step, len(plan.rows)):
@@ -145,7 +146,7 @@ class _Fit:
             if scans:
                 rows, moves = self._pieces(plan.rows[step]), self._pieces(plan.moves[step])
                 pieces = list(place.each(scans.blocks, rows, [self.dtype] * len(rows), moves))
-            self.step(inputs[step], label[step], keep[step], *pieces)
+            self.step(inputs[step], answers[step], keep[step], *pieces)
             course.step = step + 1
             if place.checkpoint and time.monotonic() - self.saved_at > SAVE_EVERY:
                 self._tick()
@@ -178,7 +179,7 @@ class _Fit:
         note = {
             "encoder": asdict(self.encoder),
             "calibration": calibration and asdict(calibration),
-            "diverged": diverged or not np.isfinite([*validation, *test]).all(),
+            "diverged": diverged or not np.isfinite(np.append(validation, test)).all(),
             "best_epoch": course.best_epoch,
             "seconds": course.seconds,
             "hardware": f"{self.place.device.type}, {self.dtype}",

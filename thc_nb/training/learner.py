@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.dataset import Array
-from ..losses import reconstruction_loss, thc_loss, total_loss
+from ..arrays import Array
+from ..losses import outcome_loss, reconstruction_loss, total_loss
 from ..models.network import Network
 from ..models.unet import pool
 from .batches import Scans
@@ -130,15 +130,15 @@ class Learner:
             ends, list(self.network.unet.parameters()), gradients, materialize_grads=True
         )
 
-    def step(self, clinical: Tensor, label: Tensor, keep: Tensor, *pieces: Tensor) -> None:
+    def step(self, clinical: Tensor, answers: Tensor, keep: Tensor, *pieces: Tensor) -> None:
         "Learn from one batch."
         self.optimiser.zero_grad()
         outputs = list(self.each(self._forward, pieces))
         # The graph is cut here, so that the head sees the whole batch and each piece goes back on its own.
         cuts = [[output.detach().requires_grad_() for output in both] for both in outputs]
         image = torch.cat([features for features, _ in cuts]) if cuts else None
-        error = sum((error for _, error in cuts), label.new_zeros(())) / len(label)
-        prediction = thc_loss(self.network.head(image, clinical, keep), label, self.alpha)
+        error = sum((error for _, error in cuts), answers.new_zeros(())) / len(answers)
+        prediction = outcome_loss(self.network.head(image, clinical, keep), answers, self.alpha)
         total_loss(prediction, error, self.reconstruction_weight).backward()
         if self.network.unet:
             gradients = self.each(self._backward, outputs, cuts)
@@ -170,4 +170,4 @@ def to_arrays(tensors: dict[str, Tensor]) -> dict[str, Array]:
 def restore(tensors: dict[str, Tensor], arrays: dict[str, Array]) -> None:
     "Write `arrays` back into `tensors`."
     for name, value in tensors.items():
-        value.copy_(torch.tensor(arrays[name]))
+        value.copy_(torch.tensor(arrays[name]).view_as(value))

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
-from ..data.dataset import Array
+from ..arrays import Array
 from .style import Plot, drawing
 
 # %% ../../nbs/views/02_slices.ipynb #58a185f4

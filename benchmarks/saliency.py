@@ -1,0 +1,56 @@
+"""Whether saliency falls on the tumour, in phantoms whose outcome depends on the image alone.
+
+Each map is that of the fit which held the patient out. Chance is the tumour's share of the grid.
+"""
+
+import argparse
+import tempfile
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from thc_nb import sweep
+from thc_nb.data.phantoms import write_phantoms
+from thc_nb.models.network import Network
+from thc_nb.prediction.ensemble import cached_scans
+from thc_nb.prediction.explanation import held_out_members, importance
+from thc_nb.prediction.saliency import saliency
+from thc_nb.scans.cache import mask_file
+
+
+def scrambled(network: Network) -> Network:
+    "The same network with each layer's weights drawn anew, at the scale that they had."
+    network = deepcopy(network)
+    for weights in network.parameters():
+        weights.normal_(std=float(weights.square().mean().sqrt()))
+    return network
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, help="by default a temporary folder")
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as name:
+        folder, rows = parser.parse_args().out or Path(name), []
+        study = write_phantoms(folder, patients=200, size=0, texture=4, clinical=0)
+        study.write_text(study.read_text().partition("[images]")[0] + "[images]\nshape = [64, 64, 32]\n")
+        analysis = sweep(study, alphas=[1])["recurrence"]
+        for member, tested in held_out_members(analysis, 1):
+            for row in tested:
+                patient, runs = analysis.experiment.dataset.take([row]), analysis.experiment.folder
+                scan = np.load(cached_scans(patient, runs)[0])
+                bits = np.fromfile(mask_file(runs, *patient.patients.loc[0, ["scan", "volume"]]), np.uint8)
+                mask, inputs = np.unpackbits(bits).reshape(scan.shape) > 0, member.encoder.encode(patient)
+                for weights, network in [("trained", member.network), ("random", scrambled(member.network))]:
+                    found = saliency([network], scan, [inputs], analysis.kind)
+                    rows.append([weights, mask.mean(), found[mask].sum() / found.sum(), mask.flat[found.argmax()]])
+        table = pd.DataFrame(rows, columns=["weights", "chance", "share on the tumour", "peak on the tumour"])
+        print(f"AUC {analysis.by_fold(1, 'auc').mean():.3f}", importance(analysis).head(3).round(3), sep="\n")
+        print(table.groupby("weights").mean().round(3))
+
+
+if __name__ == "__main__":
+    main()
