@@ -23,7 +23,7 @@ setup: .venv/installed
 export: setup
 	$(BIN)/ruff format --quiet
 	$(BIN)/nbdev-clean
-	$(BIN)/nbdev-clean --fname sweep.ipynb
+	for notebook in *.ipynb; do $(BIN)/nbdev-clean --fname $$notebook; done
 	$(BIN)/nbdev-export
 
 lint: setup

@@ -18,7 +18,7 @@ from thc_nb.models.network import Network
 from thc_nb.prediction.ensemble import cached_scans
 from thc_nb.prediction.explanation import held_out_members, importance
 from thc_nb.prediction.saliency import saliency
-from thc_nb.scans.cache import mask_file
+from thc_nb.scans.cache import cached_mask
 
 
 def scrambled(network: Network) -> Network:
@@ -42,11 +42,13 @@ def main() -> None:
             for row in tested:
                 patient, runs = analysis.experiment.dataset.take([row]), analysis.experiment.folder
                 scan = np.load(cached_scans(patient, runs)[0])
-                bits = np.fromfile(mask_file(runs, *patient.patients.loc[0, ["scan", "volume"]]), np.uint8)
-                mask, inputs = np.unpackbits(bits).reshape(scan.shape) > 0, member.encoder.encode(patient)
+                mask = cached_mask(runs, *patient.patients.loc[0, ["scan", "volume"]], scan.shape)
+                inputs = member.encoder.encode(patient)
                 for weights, network in [("trained", member.network), ("random", scrambled(member.network))]:
                     found = saliency([network], scan, [inputs], analysis.kind)
-                    rows.append([weights, mask.mean(), found[mask].sum() / found.sum(), mask.flat[found.argmax()]])
+                    rows.append(
+                        [weights, mask.mean(), found[mask].sum() / found.sum(), mask.flat[found.argmax()]]
+                    )
         table = pd.DataFrame(rows, columns=["weights", "chance", "share on the tumour", "peak on the tumour"])
         print(f"AUC {analysis.by_fold(1, 'auc').mean():.3f}", importance(analysis).head(3).round(3), sep="\n")
         print(table.groupby("weights").mean().round(3))

@@ -5,49 +5,79 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/08_package.ipynb #c7b65377
+# %% ../nbs/08_package.ipynb #603b1510
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from thc_nb.commands.checking import check as check
-    from thc_nb.commands.notebook import reconstruct as reconstruct
+    from thc_nb.commands.predicting import predict as predict
+    from thc_nb.commands.reporting import report as report
     from thc_nb.commands.selecting import select as select
+    from thc_nb.commands.serving import serve as serve
     from thc_nb.commands.starting import demo as demo
     from thc_nb.commands.starting import init as init
     from thc_nb.commands.sweeping import sweep as sweep
+    from thc_nb.dashboards.calculators import calculator as calculator
+    from thc_nb.dashboards.explorer import dashboard as dashboard
     from thc_nb.data.columns import read_table as read_table
     from thc_nb.errors import InputError as InputError
     from thc_nb.losses import THCLoss as THCLoss
     from thc_nb.losses import thc_entropy as thc_entropy
     from thc_nb.losses import thc_loss as thc_loss
+    from thc_nb.prediction.explanation import importance as importance
+    from thc_nb.prediction.inspection import explain as explain
+    from thc_nb.prediction.inspection import reconstruct as reconstruct
+    from thc_nb.prediction.model_files import export as export
+    from thc_nb.prediction.validation import Predictions as Predictions
     from thc_nb.results.run import Results as Results
     from thc_nb.results.run import load_results as load_results
     from thc_nb.scans.readers import read_mask as read_mask
     from thc_nb.scans.readers import read_scan as read_scan
+    from thc_nb.stats.published import published_scores as published_scores
     from thc_nb.stats.verdict import compare_alphas as compare_alphas
     from thc_nb.study import load_study as load_study
+    from thc_nb.views.explanations import plot_contributions as plot_contributions
+    from thc_nb.views.explanations import plot_importance as plot_importance
+    from thc_nb.views.performance import plot_performance as plot_performance
+    from thc_nb.views.selections import plot_comparison as plot_comparison
+    from thc_nb.views.selections import plot_odds_ratios as plot_odds_ratios
+    from thc_nb.views.selections import plot_selection as plot_selection
     from thc_nb.views.slices import plot_reconstruction as plot_reconstruction
+    from thc_nb.views.survival import plot_survival as plot_survival
     from thc_nb.views.sweeps import plot_history as plot_history
     from thc_nb.views.sweeps import plot_sweep as plot_sweep
 
-# %% ../nbs/08_package.ipynb #6ede9138
-__version__ = "0.0.1"
+# %% ../nbs/08_package.ipynb #92a17bd5
+__version__ = "0.1.0"
 
 _HOMES = {
     "commands.checking": ["check"],
-    "commands.notebook": ["reconstruct"],
+    "commands.predicting": ["predict"],
+    "commands.reporting": ["report"],
     "commands.selecting": ["select"],
+    "commands.serving": ["serve"],
     "commands.starting": ["demo", "init"],
     "commands.sweeping": ["sweep"],
+    "dashboards.calculators": ["calculator"],
+    "dashboards.explorer": ["dashboard"],
     "data.columns": ["read_table"],
     "errors": ["InputError"],
     "losses": ["THCLoss", "thc_entropy", "thc_loss"],
+    "prediction.explanation": ["importance"],
+    "prediction.inspection": ["explain", "reconstruct"],
+    "prediction.model_files": ["export"],
+    "prediction.validation": ["Predictions"],
     "results.run": ["Results", "load_results"],
     "scans.readers": ["read_mask", "read_scan"],
+    "stats.published": ["published_scores"],
     "stats.verdict": ["compare_alphas"],
     "study": ["load_study"],
+    "views.explanations": ["plot_contributions", "plot_importance"],
+    "views.performance": ["plot_performance"],
+    "views.selections": ["plot_comparison", "plot_odds_ratios", "plot_selection"],
     "views.slices": ["plot_reconstruction"],
+    "views.survival": ["plot_survival"],
     "views.sweeps": ["plot_history", "plot_sweep"],
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names}

@@ -86,9 +86,9 @@ class THCLoss(nn.Module):
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}"
 
-# %% ../nbs/02_losses.ipynb #5e5a77ce
+# %% ../nbs/02_losses.ipynb #877dc00c
 def outcome_loss(logits: Tensor, answers: Tensor, alpha: float) -> Tensor:
-    "The mean loss of patients, from their `(patient, question, answer)` weights and a logit for each but the first."
+    "The mean loss, from `(patient, question, answer)` weights and a logit for each answer but the first."
     weight, given = answers.flatten(0, 1).max(dim=1)
     logits = logits.reshape(len(given), -1)
     each = thc_loss(logits[:, 0] if logits.shape[1] == 1 else F.pad(logits, (1, 0)), given, alpha, "none")

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['Needs', 'Check', 'check']
 
-# %% ../../nbs/commands/04_checking.ipynb #70c3ce92
+# %% ../../nbs/commands/04_checking.ipynb #8212dd5d
 import base64
-import io
 import math
 import shutil
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from ..data.description import cohort_table, flow_table
 from ..execution.executors import default_workers, local_workers
 from ..execution.jobs import try_job
 from ..files import fingerprint, write_atomically
+from ..results.findings import as_html
 from ..scans.cache import scan_file
 from ..study import StrPath, load_study
 from ..views.slices import plot_contact_sheet
@@ -65,7 +65,7 @@ def _needs(plan: Plan) -> Needs:
     free = shutil.disk_usage(plan.folder).free
     return Needs(len(jobs), count, count * plan.worker_memory, disk, free, (least / count, most / count))
 
-# %% ../../nbs/commands/04_checking.ipynb #2ec37e52
+# %% ../../nbs/commands/04_checking.ipynb #79370781
 def _contact_sheets(plan: Plan) -> list[Path]:
     if not plan.study.cohort.scans:
         return []
@@ -82,15 +82,12 @@ def _contact_sheets(plan: Plan) -> list[Path]:
                 (one.patient, np.load(scan_file(plan.folder, one.scan), mmap_mode="r"), one.extent)
                 for one in page.itertuples()
             ]
-            plot_contact_sheet(scans, title, plan.study.synthetic).savefig(
-                content := io.BytesIO(), format="png"
-            )
-            write_atomically(sheets[-1], content.getvalue())
+            write_atomically(sheets[-1], plot_contact_sheet(scans, title, plan.study.synthetic).content())
     for old in set(plan.folder.glob("check/scans-??-????????.png")) - set(sheets):
         old.unlink(missing_ok=True)
     return sheets
 
-# %% ../../nbs/commands/04_checking.ipynb #1bad3147
+# %% ../../nbs/commands/04_checking.ipynb #90f4b9ff
 @dataclass(frozen=True, repr=False)
 class Check:
     "What `check` found in a study that has no errors."
@@ -124,7 +121,7 @@ class Check:
                 '<img alt="Prepared scans" '
                 f'src="data:image/png;base64,{base64.b64encode(sheet.read_bytes()).decode()}">'
             )
-        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+        return as_html(html)
 
 
 def check(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['predict']
 
-# %% ../../nbs/commands/05_predicting.ipynb #7f4e54ec
+# %% ../../nbs/commands/05_predicting.ipynb #977389a8
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,24 +19,26 @@ from ..prediction.model_files import load_predictors
 from ..prediction.predictor import Predictor, definition
 from ..prediction.validation import STORED, Prediction, Predictions
 from ..progress import notify
-from ..reports.folders import write_predictions
+from ..reports.folders import write_explanations, write_predictions
 from ..stats.survival import concordance
 from ..store.manifest import REBUILT
 from ..study import StrPath, Study, load_study
 
-# %% ../../nbs/commands/05_predicting.ipynb #192962c9
+# %% ../../nbs/commands/05_predicting.ipynb #6f9733f9
 def _as_the_models_read(study: Study, predictors: list[Predictor]) -> Study:
     "`study` with the models' columns and images. A validation needs the baselines' columns too."
     cards, settings = [one.card for one in predictors], study.cohort
     if study.outcomes and not any(card.outcome in study.outcomes for card in cards):
         raise InputError(
             f"{study.path.name} has the outcomes {quoted(study.outcomes)}, and the model predicts "
-            f"{quoted(card.outcome for card in cards)}. Use the model's name to validate, or no outcome to predict."
+            f"{quoted(card.outcome for card in cards)}. Use the model's name to validate, "
+            "or no outcome to predict."
         )
     for card in cards:
         if card.outcome in study.outcomes and (own := definition(study, card.outcome)) != card.definition:
             raise InputError(
-                f"{study.path.name}: outcomes.{card.outcome} is {own}, and the model predicts {card.definition}. Make them agree."
+                f"{study.path.name}: outcomes.{card.outcome} is {own}, "
+                f"and the model predicts {card.definition}. Make them agree."
             )
         for key, needed in [("scans", card.images), ("masks", card.masks)]:
             if needed and not getattr(settings, key):
@@ -68,9 +70,8 @@ def _prediction(predictor: Predictor, cohort: Cohort, folder: Path) -> Predictio
     everyone, counted = replace(everyone, kind=card.kind), np.flatnonzero(usable)
     if card.images is None:
         everyone = replace(everyone, patients=everyone.patients[["patient", "group", "label", "time"]])
-    if known and (everyone.take(counted).patients["label"].value_counts() >= 2).sum() < max(
-        2, len(card.kind.classes)
-    ):
+    kinds = (everyone.take(counted).patients["label"].value_counts() >= 2).sum()
+    if known and kinds < max(2, len(card.kind.classes)):
         notify(f"{card.outcome} has too few patients of some kind to validate on. They are only predicted.")
         known, counted = False, counted[:0]
     tested = everyone.take(counted)
@@ -98,23 +99,30 @@ def predict(
     alpha: float | None = None,  # by default the recommended one
     model: str | None = None,  # a baseline, or a model of the selection, in place of the network
     outcome: str | None = None,  # by default every outcome
+    explain: bool = False,  # whether to write each variable's contribution and each scan's saliency map too
 ) -> Predictions:
     "Give each new patient a risk and, where outcomes are known, validate the model."
     folder, predictors = Path(out).expanduser().absolute(), load_predictors(dir, outcome, alpha, model)
-    taken = [name for name in ("run.json", "validation.csv", *REBUILT) if (folder / name).exists()]
+    taken = [
+        name
+        for name in ("run.json", "validation.csv", "contributions.csv", "saliency", *REBUILT)
+        if (folder / name).exists()
+    ]
     if folder.is_file() or (taken and not (folder / STORED).exists()):
         raise InputError(
             f"{folder} holds other work, which predictions would overwrite. Choose another with --out."
         )
-    cohort = read_cohort(
-        _as_the_models_read(load_study(study), predictors), folder, problems := Problems(), everyone=True
-    )
+    new, problems = _as_the_models_read(load_study(study), predictors), Problems()
+    states = {
+        name: [state for one in predictors for state in one.card.states[name]]
+        for name in new.cohort.qualitative
+    }
+    cohort = read_cohort(new, folder, problems, states=states)
     problems.stop_on_errors()
-    if "scan" in cohort.patients and len(
-        unseen := cohort.patients["patient"][cohort.patients["scan"].isna()]
-    ):
+    if len(unseen := cohort.patients["patient"][cohort.patients.filter(["scan"]).isna().any(axis=1)]):
         notify(f"Patients {quoted(unseen)} lack a scan or mask, and get no risk.")
     found = Predictions(folder, [_prediction(one, cohort, folder) for one in predictors])
     found.save()
     write_predictions(found)
+    write_explanations(found, predictors if explain else [])
     return found

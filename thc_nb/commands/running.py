@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['check_workers', 'run_stages', 'publish']
 
-# %% ../../nbs/commands/01_running.ipynb #9dfc738b
+# %% ../../nbs/commands/01_running.ipynb #4f46dd21
 from filelock import FileLock
 
 from .planning import Plan
 from ..errors import InputError
 from ..execution.executors import Scheduler, cluster_workers, default_workers, local_workers, run_jobs
 from ..execution.jobs import Job
-from ..results.exports import write_results
+from ..reports.folders import write_results
 from ..results.run import Results
 
 # %% ../../nbs/commands/01_running.ipynb #2669070f

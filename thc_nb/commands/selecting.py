@@ -16,7 +16,7 @@ from ..progress import notify
 from ..results.run import Results
 from ..study import StrPath, Study, load_study
 
-# %% ../../nbs/commands/03_selecting.ipynb #9e4524c7
+# %% ../../nbs/commands/03_selecting.ipynb #d67bb3e8
 MAX_VARIABLES = 200  # a stepwise search grows with their square
 
 
@@ -26,9 +26,8 @@ def selection_jobs(plan: Plan, outcomes: list[str]) -> list[list[Job]]:
     for name in outcomes:
         experiment = plan.selections[name]
         for split in range(1, settings.splits + 1):
-            split_once(
-                experiment.dataset, experiment.training.seed, split
-            )  # a refusal comes now, not from a worker
+            # A refusal comes now, and not from a worker.
+            split_once(experiment.dataset, experiment.training.seed, split)
             runs += plan.absent(experiment, experiment.searches(split, settings))
             finals += plan.absent(experiment, [experiment.final_models(split, settings)])
     return [runs, finals]
@@ -42,7 +41,7 @@ def select(
     workers: int | None = None,  # processes on this machine; by default one for each core
     scheduler: Scheduler = None,  # the address of a Dask scheduler, or a `distributed.Client`
 ) -> Results:
-    "Select variables, compare networks with logistic regression, and return all the results in the run folder."
+    "Select variables, compare networks with logistic regression, and return the run folder's results."
     study = load_study(study)
     outcomes, count = study.outcome_names(outcome), len(study.cohort.quantitative + study.cohort.qualitative)
     check_workers(workers, scheduler)

@@ -23,7 +23,7 @@ from ..results.run import Results
 from ..store.manifest import claim_folder, read_manifest
 from ..study import StrPath, load_study
 
-# %% ../../nbs/commands/07_starting.ipynb #5e4e080c
+# %% ../../nbs/commands/07_starting.ipynb #09feb37b
 def synthetic_study(out: StrPath | None = None) -> tuple[Path, Path]:
     "The synthetic cohort's study file, written if need be, and its run folder: `out`, or else `thc-demo`."
     folder = Path(out or "thc-demo").expanduser().absolute()
@@ -53,7 +53,7 @@ def init(
         raise InputError(f"{folder} is a file. Give a folder.")
     contents = {
         name: (templates / name).read_text(encoding="utf-8")
-        for name in ("study.toml", "sweep.ipynb", "select.ipynb")
+        for name in ("study.toml", "sweep.ipynb", "select.ipynb", "explore.ipynb")
     }
     if table is not None:
         contents["study.toml"] = draft_study(
@@ -66,7 +66,7 @@ def init(
             write_atomically(folder / name, content)
     return folder / "study.toml"
 
-# %% ../../nbs/commands/07_starting.ipynb #4f905a40
+# %% ../../nbs/commands/07_starting.ipynb #cc1c654e
 _EXAMPLE = """
 synthetic = true
 cohort.table = "clinical.csv"
@@ -77,12 +77,14 @@ outcomes.recurrence = { column = "recurrence", event = ["yes"] }
 training = { alphas = [0.5, 1.5, 2.3], epochs = 30 }
 selection = { runs = 4, population = 20, generations = 10 }
 """
+_TIMES = 'event = ["yes"], time = "days", intervals = [365, 730, 1095]'
 
 
-def example(*, selection: bool = False) -> Results:
+def example(*, selection: bool = False, times: bool = False) -> Results:
     "A small sweep, or else selection, of a synthetic table in a temporary folder. It writes no report."
     folder = Path(tempfile.mkdtemp(prefix="thc-example-"))
-    write_phantoms(folder, patients=300, size=0, texture=0, clinical=1.2, scans=False).write_text(_EXAMPLE)
+    path = write_phantoms(folder, patients=300, size=0, texture=0, clinical=1.2, scans=False)
+    path.write_text(_EXAMPLE.replace('event = ["yes"]', _TIMES) if times else _EXAMPLE)
     plan = plan_study(study := load_study(folder), study.run_folder())
     names = study.outcome_names()
     run_stages(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['sweep']
 
-# %% ../../nbs/commands/02_sweeping.ipynb #ccf84c4e
+# %% ../../nbs/commands/02_sweeping.ipynb #aa9fa2dc
 from collections.abc import Iterable
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -14,8 +14,8 @@ from ..alphas import SHANNON, valid_alpha
 from .planning import plan_study
 from .running import check_workers, publish, run_stages
 from ..execution.executors import Scheduler
+from ..files import file_name
 from ..progress import progress_bar
-from ..results.exports import file_name
 from ..results.run import Results
 from ..study import StrPath, Study, load_study
 

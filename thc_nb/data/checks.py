@@ -151,13 +151,14 @@ def _check_folds(study: Study, name: str, dataset: Dataset, problems: Problems) 
                     )
                     return
 
-# %% ../../nbs/data/09_checks.ipynb #60db501d
+# %% ../../nbs/data/09_checks.ipynb #ad435fb5
 def _check_scans(cohort: Cohort, problems: Problems) -> None:
     scanned = cohort.patients.dropna(subset="scan")
     for _, twins in scanned[scanned.duplicated("original", keep=False)].groupby("original"):
         if twins["group"].nunique() == 1 < twins["patient"].nunique():
             problems.warnings.append(
-                f"Patients {quoted(twins['patient'])} have identical scans. Are they one person?"
+                "Two rows of one group have identical scans. Are they one person?\nSee "
+                f"{quoted(twins['patient'])}."
             )
         elif twins["group"].nunique() > 1:
             problems.errors.append(
@@ -168,8 +169,8 @@ def _check_scans(cohort: Cohort, problems: Problems) -> None:
     if "cut" in scanned and len(cut := scanned[scanned["cut"] > 0.01].sort_values("cut", ascending=False)):
         problems.warnings.append(
             f"The field of view cuts {len(cut)} of {len(scanned)} tumours, "
-            f"by up to {cut['cut'].max():.0%} of their volume: "
-            f"{quoted(cut['patient'], 5)}. Widen images.field_of_view to keep them whole."
+            f"by up to {cut['cut'].max():.0%} of their volume. "
+            f"Widen images.field_of_view to keep them whole.\nThe worst are {quoted(cut['patient'], 5)}."
         )
 
 # %% ../../nbs/data/09_checks.ipynb #fd0c5277

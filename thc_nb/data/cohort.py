@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Cohort', 'read_cohort']
 
-# %% ../../nbs/data/08_cohort.ipynb #ad07232c
+# %% ../../nbs/data/08_cohort.ipynb #bdb486cb
 import os
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path, PureWindowsPath
@@ -153,13 +154,13 @@ def _scans(ids: pd.Series, study: Study, folder: Path, problems: Problems) -> pd
     columns = ["scan", "original", "extent", *["volume", "cut"] * bool(study.cohort.masks)]
     return pd.DataFrame(list(entries.values()), index=list(entries), columns=columns)
 
-# %% ../../nbs/data/08_cohort.ipynb #cda6e1a2
+# %% ../../nbs/data/08_cohort.ipynb #89c3af57
 def read_cohort(
     study: Study,
     folder: Path,  # the run folder, which holds the cache
     problems: Problems,  # receives what is wrong; a column or scan at fault is left out of the result
     *,
-    everyone: bool = False,  # whether to read the scans of patients who have no outcome
+    states: Mapping[str, list[str]] | None = None,  # a model's, if these are its new patients
 ) -> Cohort:
     "Read the table and the scans of a study."
     settings = study.cohort
@@ -171,13 +172,13 @@ def read_cohort(
             quantitative[name] = numbers(sheet, name)
     for name in settings.qualitative:
         with problems.gather():
-            qualitative[name] = categories(sheet, name)
+            qualitative[name] = categories(sheet, name, states[name] if states else ())
     for name in study.outcomes:
         with problems.gather():
             outcomes[name] = read_outcome(sheet, study, name)
     if settings.scans:
-        needed = patients["patient"].ne("")
-        if not everyone and len(outcomes) == len(study.outcomes):
+        needed = patients["patient"].ne("")  # a new patient needs no outcome
+        if states is None and len(outcomes) == len(study.outcomes):
             needed &= pd.DataFrame(
                 {name: one["reason"].isin(["", CENSORED]) for name, one in outcomes.items()}
             ).any(axis=1)

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['numbers', 'categories', 'dates', 'typed', 'read_table']
 
-# %% ../../nbs/data/02_columns.ipynb #bd4ead62
+# %% ../../nbs/data/02_columns.ipynb #cc5bec32
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -45,10 +46,15 @@ def numbers(sheet: Sheet, name: str) -> pd.Series:
             raise sheet.complain(text[text.isin(unsure)], fault, remedy)
     return text.map(values).astype(float)
 
-# %% ../../nbs/data/02_columns.ipynb #5a5ab44b
-def categories(sheet: Sheet, name: str) -> pd.Series:
+# %% ../../nbs/data/02_columns.ipynb #1258729b
+def categories(
+    sheet: Sheet,
+    name: str,
+    known: Collection[str] = (),  # states that are answers even if they look missing, as a lone `-` does
+) -> pd.Series:
     "A column with one spelling for each category, the commonest, and a blank where a value is missing."
-    text = sheet.text(name)
+    cells = sheet.cells[sheet.find(name)]
+    text = sheet.text(name).mask(cells.isin(known), cells)
     spellings: dict[str, str] = {}
     return text.map({cell: spellings.setdefault(category(cell), cell) for cell in text.value_counts().index})
 

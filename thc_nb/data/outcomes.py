@@ -19,7 +19,7 @@ from ..study import Study
 # %% ../../nbs/data/03_outcomes.ipynb #dd1aa182
 CENSORED = "censored before the horizon"
 
-# %% ../../nbs/data/03_outcomes.ipynb #c1adc708
+# %% ../../nbs/data/03_outcomes.ipynb #91b7a42b
 def _status(sheet: Sheet, name: str, outcome: OutcomeSettings) -> tuple[pd.Series, pd.Series]:
     "Each row's answer, as 0 for no event or the place of its class, and why it is left out if it is."
     column, answers = (
@@ -45,7 +45,8 @@ def _status(sheet: Sheet, name: str, outcome: OutcomeSettings) -> tuple[pd.Serie
         if (outcome.classes or place) and not claims[:, place].any():
             raise InputError(
                 f'{sheet.name}: "{column}" is never {quoted(values)}. Its values are '
-                f"{quoted(typed.value_counts().index)}; correct outcomes.{name}.{'classes.' * bool(outcome.classes)}{key}."
+                f"{quoted(typed.value_counts().index)}; correct "
+                f"outcomes.{name}.{'classes.' * bool(outcome.classes)}{key}."
             )
     unclaimed = value.ne("") & ~claims.any(axis=1)
     if not outcome.classes and outcome.no_event is None and value[unclaimed].nunique() == 1:

@@ -72,7 +72,7 @@ def _clinical(count: int, rng: np.random.Generator) -> pd.DataFrame:
     )
     return table.round(2)
 
-# %% ../../nbs/data/10_phantoms.ipynb #1300e39f
+# %% ../../nbs/data/10_phantoms.ipynb #00b9d67e
 def write_phantoms(
     folder: Path,
     *,
@@ -92,6 +92,8 @@ def write_phantoms(
     terms = [(term - term.mean()) / term.std() for term in (radius, necrosis, score.to_numpy())]
     event = rng.random(patients) < expit(np.dot([size, texture, clinical], terms) - 0.4)
     table["recurrence"] = np.where(event ^ (rng.random(patients) < label_noise), "yes", "no")
+    sooner = np.random.default_rng([seed, 1]).beta(1.5, 3, patients)
+    table["days"] = np.where(table["recurrence"] == "yes", 1400 * sooner, 2000 - 2000 * sooner).astype(int)
     for patient, *tumour in zip(table["patient"], radius, necrosis, strict=True) if scans else ():
         for kind, voxels in zip(("ct", "mask"), _phantom(tumour[0], tumour[1], rng), strict=True):
             image = nib.Nifti1Image(voxels, np.diag([*_SPACING, 1]))

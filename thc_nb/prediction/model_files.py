@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['write_predictors', 'load_predictors', 'export']
 
-# %% ../../nbs/prediction/03_model_files.ipynb #5b194481
+# %% ../../nbs/prediction/03_model_files.ipynb #87439c1c
 from pathlib import Path
 
+from ..arrays import Array
 from ..errors import InputError, suggest
 from .predictor import Card, Predictor, predictors_of
 from ..results.run import load_results
@@ -15,12 +16,13 @@ from ..store.manifest import FORMAT, require_format
 from ..store.records import Record, prefixed, versions
 from ..study import StrPath
 
-# %% ../../nbs/prediction/03_model_files.ipynb #49e11926
+# %% ../../nbs/prediction/03_model_files.ipynb #4df3d7f2
 def write_predictors(predictors: list[Predictor], file: Path) -> None:
     "Write a model file, unless that would overwrite anything else."
     if file.exists() and not ((old := Record.read(file)) and "predictors" in old.note):
         raise InputError(f"{file} exists, and is not a model file. Give the name of a new file.")
-    notes, arrays = [], {}
+    notes = []
+    arrays: dict[str, Array] = {}
     for place, one in enumerate(predictors):
         card = one.card.model_copy(update={"marks": one.card.marks.blurred()})
         fits = {model: [record.note for record in records] for model, records in one.records.items()}

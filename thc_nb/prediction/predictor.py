@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['definition', 'Card', 'Predictor', 'predictors_of']
 
-# %% ../../nbs/prediction/01_predictor.ipynb #21f91399
+# %% ../../nbs/prediction/01_predictor.ipynb #fc309f91
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,7 +28,7 @@ from ..store.experiments import NETWORK
 from ..store.records import Record
 from ..study import Study
 
-# %% ../../nbs/prediction/01_predictor.ipynb #5d3c1595
+# %% ../../nbs/prediction/01_predictor.ipynb #d7571eb1
 def definition(study: Study, outcome: str) -> str:
     "What an outcome must have in common with a model's, for it to be a test of that model."
     parts = study.parts(outcome)
@@ -56,6 +56,7 @@ class Card(BaseModel, frozen=True):
     images: ImageSettings | None  # None if the model takes no scan
     masks: bool
     widths: tuple[int, ...]
+    seed: int
     ranges: dict[str, tuple[float, float] | None]  # of each quantitative column; None if it was empty
     states: dict[str, list[str]]  # of each qualitative one
     volumes: tuple[float, float] | None
@@ -112,7 +113,7 @@ class Predictor:
             ]
         return pd.DataFrame(found, columns=["row", "variable", "remark"])
 
-# %% ../../nbs/prediction/01_predictor.ipynb #685a8ade
+# %% ../../nbs/prediction/01_predictor.ipynb #eea384b1
 def _bare(record: Record) -> Record:
     "A fit without what it says of any patient."
     note = {key: record.note[key] for key in ("encoder", "calibration")}
@@ -133,7 +134,8 @@ def _predictor(results: Results, outcome: str, alpha: float | None, model: str |
     else:
         if outcome not in results:
             raise InputError(
-                f'"{outcome}" has not been swept, so it has no α. Choose from {", ".join(MODELS)} with --model.'
+                f'"{outcome}" has not been swept, so it has no α. '
+                f"Choose from {', '.join(MODELS)} with --model."
             )
         analysis, model = results[outcome], model or NETWORK
         experiment, repeats = analysis.experiment, analysis.study.training.repeats
@@ -149,9 +151,13 @@ def _predictor(results: Results, outcome: str, alpha: float | None, model: str |
         records = {
             one.name: [experiment.record(name) for name in experiment.fits(*one, repeats)] for one in chosen
         }
-        if model not in records:
-            raise InputError(f'There is no model "{model}". {suggest(model, [NETWORK, *records, *MODELS])}')
+        if model == "majority" or model not in records:
+            others = [name for name in [NETWORK, *records, *MODELS] if name != "majority"]
+            raise InputError(f'There is no model "{model}" to predict with. {suggest(model, others)}')
     dataset = experiment.dataset.take(np.flatnonzero(experiment.dataset.analysed))
+    if model == "clinical":  # it needs no scan, and so leaves behind the baselines that do
+        dataset = replace(dataset, patients=dataset.patients[["patient"]])
+        records = {name: fits for name, fits in records.items() if not fits[0].note["encoder"]["volume"]}
     card = Card(
         outcome=outcome,
         definition=definition(results.study, outcome),
@@ -162,6 +168,7 @@ def _predictor(results: Results, outcome: str, alpha: float | None, model: str |
         patients=len(dataset.patients),
         images=experiment.images if dataset.has_scans else None,
         masks=dataset.has_masks,
+        seed=experiment.training.seed,
         widths=experiment.network.widths,
         ranges={name: _span(column) for name, column in dataset.quantitative.items()},
         states={name: sorted(column.unique()) for name, column in dataset.qualitative.items()},

@@ -28,7 +28,7 @@ from ..stats.paired import delong
 from ..store.manifest import FORMAT, require_format
 from ..store.records import Record, prefixed, versions
 
-# %% ../../nbs/prediction/04_validation.ipynb #31513085
+# %% ../../nbs/prediction/04_validation.ipynb #5486ce17
 @dataclass(frozen=True)
 class Prediction:
     "The risks of one outcome."
@@ -116,8 +116,10 @@ class Prediction:
         lines = [
             f"On these patients, {card.title} has an AUC{where} of {auc['estimate']:.3f} "
             f"(95% interval {auc['low']:.3f} to {auc['high']:.3f}).",
-            f"Against the best other model, {rival}, that is {test.estimate:+.3f} ({test.low:+.3f} to {test.high:+.3f}).",
-            f"The mean risk{where} is {np.average(own['risk'], weights=own['weight']):.1%}, and {observed(own):.1%} was observed. "
+            f"Against the best other model, {rival}, that is {test.estimate:+.3f} ({test.low:+.3f} "
+            f"to {test.high:+.3f}).",
+            f"The mean risk{where} is {np.average(own['risk'], weights=own['weight']):.1%}, "
+            f"and {observed(own):.1%} was observed. "
             f"The calibration slope is {found['estimate']['calibration_slope']:.2f}, where 1 is ideal.",
         ]
         if self.concordance:
@@ -130,7 +132,8 @@ class Prediction:
             lines.append(f"The concordance is {self.concordance[card.model]:.3f}{cox}.")
         if not card.marks.exact:
             lines.append(
-                "A model file shows a large overlap with its training cohort, but not a few patients. Its run folder does."
+                "A model file shows a large overlap with its training cohort, "
+                "but not a few patients. Its run folder does."
             )
         return [*lines, flow_sentence(self.flow)], table
 
@@ -140,13 +143,14 @@ class Prediction:
         lines, table = self._validation() if len(self.counted) else ([], pd.DataFrame())
         trained = f"{card.patients:,}{' synthetic' * card.synthetic} patients"
         lines.append(
-            f"{count:,} patient{'s have' if count != 1 else ' has'} a risk of {card.definition} from {card.title}, trained on {trained}."
+            f"{count:,} patient{'s have' if count != 1 else ' has'} a risk of {card.definition} "
+            f"from {card.title}, trained on {trained}."
         )
         for name, times in self.unfamiliar["variable"].value_counts().items():
             lines.append(f'"{name}" is missing, or unlike any value in training, for {times:,} of them.')
         return Finding([f"{card.outcome}: {lines[0]}", *lines[1:]], table)
 
-# %% ../../nbs/prediction/04_validation.ipynb #4848e6d2
+# %% ../../nbs/prediction/04_validation.ipynb #6d8d2f2b
 STORED = "prediction.safetensors"
 
 
@@ -183,7 +187,8 @@ class Predictions(Mapping[str, Prediction]):
         return "".join(one.finding.html() for one in self.values())
 
     def save(self) -> None:
-        notes, arrays = [], {}
+        notes = []
+        arrays: dict[str, Array] = {}
         for place, one in enumerate(self.values()):
             note = {
                 "card": one.card.model_dump(mode="json"),

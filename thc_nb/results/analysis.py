@@ -24,7 +24,7 @@ from ..stats.verdict import compare_alphas
 from ..store.experiments import NETWORK, Experiment
 from ..study import Study
 
-# %% ../../nbs/results/01_analysis.ipynb #df5649e5
+# %% ../../nbs/results/01_analysis.ipynb #e3ece12c
 MAIN_COLUMNS = [
     "model",
     "alpha",
@@ -210,7 +210,7 @@ class Analysis:
     def compare_models(
         self, first: str | float, second: str | float, *, by: str | None = None
     ) -> pd.DataFrame:
-        "The first model less the second, by three tests. Nadeau and Bengio's is for a whole yes-or-no outcome."
+        "The first model less the second, by three tests. Nadeau and Bengio's needs the whole outcome."
         one, other, rows = self.model(first), self.model(second), []
         for (subgroup, part), (_, rival) in zip(self.parts(one, by), self.parts(other, by), strict=True):
             pairs = part.assign(first=part["logit"], second=rival["logit"].to_numpy())

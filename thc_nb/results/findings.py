@@ -12,7 +12,7 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-# %% ../../nbs/results/00_findings.ipynb #a12741b3
+# %% ../../nbs/results/00_findings.ipynb #937cc22f
 _AS_GIVEN = {"alpha", "interval", "split", "threshold", "variables"}
 
 
@@ -28,9 +28,8 @@ def _cell(value: object, column: str) -> str:
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
     "`table` as it is shown: three decimals, yes and no, and blanks."
-    return pd.DataFrame(
-        {name: [_cell(value, str(name)) for value in column] for name, column in table.items()}
-    )
+    columns = [[_cell(value, str(name)) for value in column] for name, column in table.items()]
+    return pd.DataFrame(zip(*columns, strict=True), columns=list(table.columns))
 
 
 def table_html(table: pd.DataFrame) -> str:

@@ -23,7 +23,7 @@ from ..store.experiments import Experiment
 from ..store.manifest import Manifest, read_manifest
 from ..study import StrPath
 
-# %% ../../nbs/results/04_run.ipynb #f3724eb9
+# %% ../../nbs/results/04_run.ipynb #134fc33f
 def _readable(analysis: Analysis) -> pd.DataFrame:
     summary = analysis.summary
     table = summary[MAIN_COLUMNS + ["concordance"] * bool(analysis.kind.intervals)].assign(
@@ -105,28 +105,24 @@ class Results(Mapping[str, Analysis]):
         "How many patients each outcome has, and why the others are left out."
         return flow_table(self.manifest.flow)
 
+    def _finding(self, outcome: str, lines: list[str], table: pd.DataFrame) -> Finding:
+        start = f"{outcome}: " * (len(self.study.outcomes) > 1)
+        return Finding([start + lines[0], *lines[1:], flow_sentence(self.manifest.flow[outcome])], table)
+
+    def sweep_finding(self, outcome: str) -> Finding:
+        return self._finding(outcome, sentences(self[outcome]), _readable(self[outcome]))
+
+    def selection_finding(self, outcome: str) -> Finding:
+        selection = self.selections[outcome]
+        table = selection.comparison[
+            ["model", "auc", "auc_low", "auc_high", "sensitivity", "specificity", "p_delong", "brier"]
+        ]
+        return self._finding(outcome, list(selection_sentences(selection)), as_text(table))
+
     @cached_property
     def findings(self) -> list[Finding]:
-        "The sweep and then the selection of each outcome."
-        found = []
-        for name, flow in self.manifest.flow.items():
-            parts = [(sentences(self[name]), _readable(self[name]))] if name in self else []
-            if one := self.selections.get(name):
-                columns = [
-                    "model",
-                    "auc",
-                    "auc_low",
-                    "auc_high",
-                    "sensitivity",
-                    "specificity",
-                    "p_delong",
-                    "brier",
-                ]
-                parts.append((list(selection_sentences(one)), as_text(one.comparison[columns])))
-            for (first, *rest), table in parts:
-                start = f"{name}: " * (len(self.study.outcomes) > 1)
-                found.append(Finding([start + first, *rest, flow_sentence(flow)], table))
-        return found
+        "Those of the sweeps, and then those of the selections."
+        return [*map(self.sweep_finding, self), *map(self.selection_finding, self.selections)]
 
     @property
     def verdict(self) -> str:

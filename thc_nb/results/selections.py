@@ -20,7 +20,7 @@ from ..store.experiments import SEARCHES, Experiment
 from ..store.records import Record
 from ..study import Study
 
-# %% ../../nbs/results/03_selections.ipynb #3634d4bb
+# %% ../../nbs/results/03_selections.ipynb #ab5661a5
 MODELS = ("LR", "NN-varLR", "NN-varNN", "LR-all")
 
 
@@ -134,7 +134,7 @@ class Selection:
         return pd.DataFrame(rows, columns=list(rows[1]))
 
     def by_threshold(self) -> pd.DataFrame:
-        "How `NN-varNN` moves with the threshold. Choosing the threshold from this table would spend the test set."
+        "How `NN-varNN` moves with the threshold. Choosing one from this table would spend the test set."
         rows = []
         for threshold in sorted({*np.arange(50, 101, 5) / 100, self.settings.threshold}):
             auc = auc_interval(self.predictions("NN-varNN", threshold))
@@ -150,7 +150,7 @@ class Selection:
             )
         return pd.DataFrame(rows)
 
-# %% ../../nbs/results/03_selections.ipynb #01cd89c5
+# %% ../../nbs/results/03_selections.ipynb #8ac17eca
 def _verdict(selection: Selection) -> str:
     found = selection.comparison.set_index("model")
     networks = found.loc[["NN-varLR", "NN-varNN"]]
@@ -161,7 +161,8 @@ def _verdict(selection: Selection) -> str:
     better, worse = (" and ".join(clear.index[sign * clear["gain"] > 0]) for sign in (1, -1))
     start = f"{better} beat{'s' * (' ' not in better)}" if better else "No network beats"
     gains = "; ".join(
-        f"{one.Index} {one.auc:.3f} ({one.gain:+.3f}, 95% interval {one.gain_low:+.3f} to {one.gain_high:+.3f})"
+        f"{one.Index} {one.auc:.3f} ({one.gain:+.3f}, 95% interval {one.gain_low:+.3f} to "
+        f"{one.gain_high:+.3f})"
         for one in networks.itertuples()
     )
     ending = f", and {worse} {'are' if ' ' in worse else 'is'} worse" if worse else ""
@@ -183,10 +184,19 @@ def selection_sentences(selection: Selection) -> Iterator[str]:
         by_split = table.pivot(index="variable", columns="split", values=column).loc[
             table["variable"].unique()
         ]
-        yield f"{who}{', in every split' * (splits > 1)}: {quoted(by_split.index[by_split.all(axis=1)], 20) or 'no variable'}."
+        yield (
+            f"{who}{', in every split' * (splits > 1)}: "
+            f"{quoted(by_split.index[by_split.all(axis=1)], 20) or 'no variable'}."
+        )
         if empty := int((~by_split.any()).sum()):
-            yield f"With no variable, {models} the same risk for everyone{f' in {empty} of the {splits} splits' * (splits > 1)}."
+            yield (
+                f"With no variable, {models} the same risk for "
+                f"everyone{f' in {empty} of the {splits} splits' * (splits > 1)}."
+            )
     yield from dict.fromkeys(note for record in selection.records.values() for note in record.note["notes"])
     if splits == 1:
         test = selection.predictions("LR")
-        yield f"This is one split, with {len(test):,} test patients and {test['label'].sum():,} events. selection.splits repeats it."
+        yield (
+            f"This is one split, with {len(test):,} test patients and {test['label'].sum():,} events. "
+            "selection.splits repeats it."
+        )

@@ -59,7 +59,7 @@ def _against_shannon(analysis: Analysis) -> str:
         )
     return sentence
 
-# %% ../../nbs/results/02_sentences.ipynb #661f8762
+# %% ../../nbs/results/02_sentences.ipynb #3e87349d
 def _against_baselines(analysis: Analysis) -> str:
     network = analysis.main()
     auc = {model.name: folds["auc"].mean() for model, folds in analysis.scores.items() if not model.alpha}
@@ -148,9 +148,13 @@ def sentences(analysis: Analysis) -> list[str]:
     if analysis.kind.column:
         ranking = analysis.summary.set_index("model")["concordance"]
         lines.append(
-            "Accuracy is that of the likeliest class. AUC and Brier score are means over the classes, each against the rest."
+            "Accuracy is that of the likeliest class. AUC and Brier score are means over the "
+            "classes, each against the rest."
             if analysis.kind.classes
-            else f"Scores are means over the intervals' ends. The concordance is {analysis.by_fold(analysis.main(), 'concordance').mean():.3f}"
+            else (
+                "Scores are means over the intervals' ends. The concordance is "
+                f"{analysis.by_fold(analysis.main(), 'concordance').mean():.3f}"
+            )
             + (f", against {ranking['cox']:.3f} for Cox's model." if "cox" in ranking else ".")
         )
     return [*lines, *(_on_the_grid(analysis) if len(analysis.alphas) > 1 else ()), *_cautions(analysis)]

@@ -68,13 +68,12 @@ def delong(pairs: pd.DataFrame) -> Difference:
     by_group = pd.concat(influences).groupby(level=0).sum() / len(differences)
     return _difference(float(np.mean(differences)), np.sqrt((by_group**2).sum()))
 
-# %% ../../nbs/stats/03_paired.ipynb #8022cf0c
+# %% ../../nbs/stats/03_paired.ipynb #cb11db96
 def auc_interval(predictions: pd.DataFrame) -> Difference:
     "One model's AUC, with DeLong's interval: its difference from a model that knows nothing, plus a half."
     found = delong(predictions.assign(first=predictions["logit"], second=0.0))
-    return Difference(
-        *np.clip(0.5 + np.array([found.estimate, found.low, found.high]), 0, 1).tolist(), found.p
-    )
+    auc, low, high = np.clip(0.5 + np.array([found.estimate, found.low, found.high]), 0, 1).tolist()
+    return Difference(auc, low, high, found.p)
 
 
 def resampled_by(predictions: pd.DataFrame) -> pd.DataFrame:
@@ -82,7 +81,7 @@ def resampled_by(predictions: pd.DataFrame) -> pd.DataFrame:
     few = predictions["group"].nunique() < min(50, predictions["patient"].nunique() / 4)
     return predictions.assign(group=predictions["patient"]) if few else predictions
 
-
+# %% ../../nbs/stats/03_paired.ipynb #21d23cb6
 def mcnemar(pairs: pd.DataFrame) -> Difference:
     "The difference in accuracy, with Wald's interval, from columns `label` and the logits `first, second`."
     first, second = ((pairs[one] > 0) == pairs["label"] for one in ("first", "second"))

@@ -12,9 +12,9 @@ import pandas as pd
 from ..arrays import Array
 from .censoring import censoring_weights
 
-# %% ../../nbs/stats/07_survival.ipynb #f234d866
+# %% ../../nbs/stats/07_survival.ipynb #57af7786
 def concordance(label: Array, time: Array, logit: Array) -> float:
-    "The share of comparable pairs in which the earlier event has the higher mean of `(patient, interval)` logits."
+    "The share of comparable pairs in which the earlier event has the higher mean logit over the intervals."
     import torch
     from torchsurv.metrics.cindex import ConcordanceIndex
 
@@ -28,8 +28,10 @@ def concordance(label: Array, time: Array, logit: Array) -> float:
     )
     return float(ConcordanceIndex()(score, torch.tensor(label == 1), order, instate=False))
 
-# %% ../../nbs/stats/07_survival.ipynb #35460ed9
-def incidence(label: Array, time: Array) -> pd.Series:
-    "The share that has had the event, by time."
-    steps = pd.Series(censoring_weights(label, time)[label == 1] / len(label), time[label == 1])
+# %% ../../nbs/stats/07_survival.ipynb #9229946a
+def incidence(label: Array, time: Array, weight: Array | None = None) -> pd.Series:
+    "The share that has had the event, by time. The weights are by default these patients' own."
+    total = len(label) if weight is None else weight.sum()
+    weight = censoring_weights(label, time) if weight is None else weight
+    steps = pd.Series(weight[label == 1] / total, time[label == 1])
     return pd.concat([pd.Series([0.0], [0.0]), steps.groupby(level=0).sum().cumsum()])
