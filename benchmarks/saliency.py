@@ -16,7 +16,7 @@ from thc_nb import sweep
 from thc_nb.data.phantoms import write_phantoms
 from thc_nb.models.network import Network
 from thc_nb.prediction.ensemble import cached_scans
-from thc_nb.prediction.explanation import held_out_members, importance
+from thc_nb.prediction.explanation import held_out_members
 from thc_nb.prediction.saliency import saliency
 from thc_nb.scans.cache import cached_mask
 
@@ -38,7 +38,7 @@ def main() -> None:
         study = write_phantoms(folder, patients=200, size=0, texture=4, clinical=0)
         study.write_text(study.read_text().partition("[images]")[0] + "[images]\nshape = [64, 64, 32]\n")
         analysis = sweep(study, alphas=[1])["recurrence"]
-        for member, tested in held_out_members(analysis, 1):
+        for fold, (member, tested) in enumerate(held_out_members(analysis, 1), 1):
             for row in tested:
                 patient, runs = analysis.experiment.dataset.take([row]), analysis.experiment.folder
                 scan = np.load(cached_scans(patient, runs)[0])
@@ -47,11 +47,20 @@ def main() -> None:
                 for weights, network in [("trained", member.network), ("random", scrambled(member.network))]:
                     found = saliency([network], scan, [inputs], analysis.kind)
                     rows.append(
-                        [weights, mask.mean(), found[mask].sum() / found.sum(), mask.flat[found.argmax()]]
+                        [
+                            weights,
+                            fold,
+                            mask.mean(),
+                            found[mask].sum() / found.sum(),
+                            mask.flat[found.argmax()],
+                        ]
                     )
-        table = pd.DataFrame(rows, columns=["weights", "chance", "share on the tumour", "peak on the tumour"])
-        print(f"AUC {analysis.by_fold(1, 'auc').mean():.3f}", importance(analysis).head(3).round(3), sep="\n")
-        print(table.groupby("weights").mean().round(3))
+        table = pd.DataFrame(
+            rows, columns=["weights", "fold", "chance", "share on the tumour", "peak on the tumour"]
+        )
+        print("AUC of each fold:", analysis.by_fold(1, "auc").round(2))
+        print(table.groupby(["weights", "fold"]).mean().round(3))
+        print(table.drop(columns="fold").groupby("weights").mean().round(3))
 
 
 if __name__ == "__main__":

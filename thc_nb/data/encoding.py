@@ -17,7 +17,7 @@ from ..arrays import Array
 from .cells import category
 from .dataset import Dataset
 
-# %% ../../nbs/data/07_encoding.ipynb #08f5d806
+# %% ../../nbs/data/07_encoding.ipynb #587f1d52
 def _scale_of(values: Array, unit: bool = False) -> list[float]:
     known = values[~np.isnan(values)]
     if not known.size or not np.ptp(known):
@@ -32,7 +32,8 @@ def _scaled(values: Array, scale: list[float]) -> Array:
 
 
 def _states(column: pd.Series) -> Array:
-    return np.asarray(column.map({cell: category(cell) for cell in column.unique()}), str)
+    codes, cells = pd.factorize(column)
+    return np.asarray(np.array([category(cell) for cell in cells], str)[codes])
 
 
 def _indicators(states: Array, shares: dict[str, float]) -> Array:

@@ -32,7 +32,7 @@ from ..views.slices import plot_reconstruction
 from ..views.survival import has_times, plot_survival
 from ..views.sweeps import plot_history, plot_sweep
 
-# %% ../../nbs/reports/03_contents.ipynb #bd32ca3f
+# %% ../../nbs/reports/03_contents.ipynb #be5cb0ed
 def _patients(page: Page, flows: dict[str, dict[str, int]], datasets: Mapping[str, Dataset]) -> None:
     page.heading("Patients")
     flow = flow_table(flows)
@@ -45,7 +45,9 @@ def _patients(page: Page, flows: dict[str, dict[str, int]], datasets: Mapping[st
 def _with_intervals(metrics: pd.DataFrame, column: str | None) -> pd.DataFrame:
     "A row for each metric, and a column for each model."
     text, keys = as_text(metrics), [*[column] * bool(column), "metric"]
-    cells = text["estimate"] + (" (" + text["low"] + " to " + text["high"] + ")").where(text["low"] != "", "")
+    cells = text["estimate"] + (" (" + text["low"] + ",\u00a0" + text["high"] + ")").where(
+        text["low"] != "", ""
+    )
     names = text["model"].where(text["alpha"] == "", "α = " + text["alpha"])
     text = text.assign(metric=text["metric"].str.replace("_", " "), cell=cells, name=names)
     table = text.pivot(index=keys, columns="name", values="cell")
@@ -86,16 +88,15 @@ def _ending(page: Page, versions: Mapping[str, str], seeds: set[int]) -> None:
         f"Seed {', '.join(map(str, sorted(seeds)))}. Made with {listed}.", "For research, not for care."
     )
 
-# %% ../../nbs/reports/03_contents.ipynb #b75d83f6
-def _sweep(page: Page, analysis: Analysis, images: bool, importance: bool) -> None:
-    name, summary = file_name(analysis.outcome), analysis.summary.dropna(axis=1, how="all")
+# %% ../../nbs/reports/03_contents.ipynb #b13a8698
+def _sweep(page: Page, results: Results, analysis: Analysis, images: bool, importance: bool) -> None:
+    name, summary = file_name(analysis.outcome), analysis.summary
     page.heading(f"The sweep of {analysis.outcome}")
     caption = (
         "Means over folds. p_paper and better_paper follow the paper's rule; "
         "p_adjusted and better allow for the whole grid."
     )
-    hidden = ["diverged_folds", "metric", "score", "gain", "gain_low", "gain_high", "p_nadeau_bengio"]
-    page.table(f"summary-{name}", summary, caption, summary.drop(columns=hidden, errors="ignore"))
+    page.table(f"summary-{name}", summary, caption, results.sweep_finding(analysis.outcome).table)
     if not analysis.comparable:
         return
     page.figure(f"sweep-{name}", plot_sweep(analysis), "Each α against Shannon and the baselines.")
@@ -155,7 +156,7 @@ def run_page(results: Results, images: bool = False, importance: bool = False) -
     _patients(page, {name: results.manifest.flow[name] for name in outcomes}, datasets)
     page.words(*(f"Warning: {warning.splitlines()[0]}" for warning in results.manifest.warnings))
     for analysis in results.values():
-        _sweep(page, analysis, images, importance)
+        _sweep(page, results, analysis, images, importance)
     for selection in results.selections.values():
         _selection(page, selection)
     page.heading("Methods")

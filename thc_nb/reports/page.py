@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Page']
 
-# %% ../../nbs/reports/01_page.ipynb #9eab8891
+# %% ../../nbs/reports/01_page.ipynb #ca1454ac
 import base64
 from dataclasses import dataclass, field
 from html import escape
@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from .tables import as_csv, as_latex
-from ..results.findings import Finding, table_html
+from ..results.findings import Finding, as_text, table_html
 
 if TYPE_CHECKING:
     from thc_nb.views.style import Plot
 
-# %% ../../nbs/reports/01_page.ipynb #569d41cf
+# %% ../../nbs/reports/01_page.ipynb #a58c603f
 _STYLE = """
-body { font: 15px/1.55 system-ui, sans-serif; color: #1c2630; max-width: 62rem; margin: 2rem auto }
+body { font: 15px/1.55 system-ui, sans-serif; color: #1c2630; max-width: 66rem; margin: 2rem auto }
 body { padding: 0 1rem }
 h1 { font-size: 1.7rem; margin-bottom: .3rem }
 h2 { margin-top: 2.4rem; border-bottom: 2px solid #0173b2 }
@@ -31,8 +31,8 @@ section strong { font-size: 1.1rem }
 figure { margin: 1.6rem 0; overflow-x: auto; break-inside: avoid }
 figcaption { color: #4d5a66; font-size: .9rem; margin: .4rem 0 }
 img { max-width: 100% }
-table { border-collapse: collapse; font-size: .85rem; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .65rem; text-align: left }
+table { border-collapse: collapse; font-size: .8rem; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .5rem; text-align: left }
 thead { border-block: 1px solid }
 tbody tr:nth-child(even) { background: #f4f6f8 }
 """
@@ -63,7 +63,10 @@ class Page:
         if table.empty:
             return
         shown = table if shown is None else shown
-        self.body.append(f"<figure><figcaption>{escape(caption)}</figcaption>{table_html(shown)}</figure>")
+        headed = as_text(shown).rename(
+            columns=lambda name: str(name).replace("_", "_\u200b").replace("+", "+\u200b")
+        )  # may wrap
+        self.body.append(f"<figure><figcaption>{escape(caption)}</figcaption>{table_html(headed)}</figure>")
         self.files[f"tables/{name}.csv"] = as_csv(table).encode()
         self.files[f"tables/{name}.tex"] = as_latex(shown).encode()
 

@@ -20,13 +20,13 @@ def as_csv(table: pd.DataFrame) -> str:
     table = table.apply(lambda column: column.map(_inert) if column.dtype.kind == "O" else column)
     return str(table.rename(columns=_inert).to_csv(index=False, lineterminator="\n"))
 
-# %% ../../nbs/reports/00_tables.ipynb #f2838554
+# %% ../../nbs/reports/00_tables.ipynb #48a05003
 _LATEX = str.maketrans(
     {one: f"\\{one}" for one in "&%$#_{}"}
     | {one: f"{{{one}}}" for one in "[]*"}
     | {one: f"${one}$" for one in "<>|"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
-    | {"α": r"$\alpha$", "≤": r"$\le$", "≥": r"$\ge$", "−": "$-$", "×": r"$\times$", "–": "--"}
+    | {"α": r"$\alpha$", "≤": r"$\le$", "≥": r"$\ge$", "−": "$-$", "×": r"$\times$", "–": "--", "\u00a0": "~"}
 )
 
 

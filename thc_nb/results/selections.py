@@ -20,7 +20,7 @@ from ..store.experiments import SEARCHES, Experiment
 from ..store.records import Record
 from ..study import Study
 
-# %% ../../nbs/results/03_selections.ipynb #ab5661a5
+# %% ../../nbs/results/03_selections.ipynb #16ec356c
 MODELS = ("LR", "NN-varLR", "NN-varNN", "LR-all")
 
 
@@ -59,7 +59,7 @@ class Selection:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        "One row for each variable and split: how often it was chosen, by whom, and the regression's p-values."
+        "One row for each variable and split: how often it was chosen, by whom, and its p-values."
         table = self._noted("tests")
         table.insert(
             1, "frequency", np.concatenate([one.arrays["votes"] for one in self.records.values()]) / self.runs
@@ -150,8 +150,8 @@ class Selection:
             )
         return pd.DataFrame(rows)
 
-# %% ../../nbs/results/03_selections.ipynb #8ac17eca
-def _verdict(selection: Selection) -> str:
+# %% ../../nbs/results/03_selections.ipynb #627c51e3
+def _verdict(selection: Selection) -> Iterator[str]:
     found = selection.comparison.set_index("model")
     networks = found.loc[["NN-varLR", "NN-varNN"]]
     clear, cohort = (
@@ -166,15 +166,14 @@ def _verdict(selection: Selection) -> str:
         for one in networks.itertuples()
     )
     ending = f", and {worse} {'are' if ' ' in worse else 'is'} worse" if worse else ""
-    return (
-        f"{start} logistic regression on {cohort}{ending}. Test AUC: LR {found['auc']['LR']:.3f}; {gains}. "
-        f"A penalised regression on all the variables has {found['auc']['LR-all']:.3f}."
-    )
+    yield f"{start} logistic regression on {cohort}{ending}."
+    yield f"Test AUC: LR {found['auc']['LR']:.3f}; {gains}."
+    yield f"A penalised regression on all the variables has {found['auc']['LR-all']:.3f}."
 
 
 def selection_sentences(selection: Selection) -> Iterator[str]:
     "The findings, most important first."
-    yield _verdict(selection)
+    yield from _verdict(selection)
     table, splits = selection.table, len(selection.splits)
     share = f"{selection.settings.threshold:.0%} of the {selection.runs} runs"
     for column, who, models in [

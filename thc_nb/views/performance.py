@@ -23,7 +23,7 @@ from ..stats.paired import auc_interval
 from ..stats.scores import net_benefit
 from .style import COLOURS, GREY, Plot, drawing, short
 
-# %% ../../nbs/views/03_performance.ipynb #aff118dc
+# %% ../../nbs/views/03_performance.ipynb #f931762e
 Parts = Mapping[str, pd.DataFrame]  # the predictions of each model, under its name
 _DASHES = ("-", "--", "-.", ":", "-", "--")
 
@@ -49,7 +49,7 @@ def roc_panel(panel: Axes, models: Parts) -> None:
         xticks=[0, 0.5, 1],
         yticks=[0, 0.5, 1],
     )
-    panel.legend(loc="lower right", fontsize="small", borderaxespad=0)
+    panel.legend(loc="lower right", fontsize="small", borderaxespad=0, handlelength=1.4, labelspacing=0.2)
 
 
 def calibration_panel(panel: Axes, models: Parts) -> None:

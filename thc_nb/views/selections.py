@@ -14,7 +14,7 @@ from ..store.experiments import SEARCHES
 from .performance import calibration_panel, decision_panel, roc_panel
 from .style import BLUE, GREY, ORANGE, Plot, drawing, short
 
-# %% ../../nbs/views/04_selections.ipynb #f1f16f81
+# %% ../../nbs/views/04_selections.ipynb #091c6b02
 def plot_selection(selection: Selection, threshold: float | None = None) -> Plot:
     "How often each variable was chosen: in all, and by each search."
     table, threshold = selection.frequencies.head(40), threshold or selection.settings.threshold
@@ -26,7 +26,7 @@ def plot_selection(selection: Selection, threshold: float | None = None) -> Plot
     with drawing(
         f"{selection.outcome}: how often each variable was chosen", selection.study.synthetic, size
     ) as figure:
-        total, searches = figure.subplots(1, 2, sharey=True)
+        total, searches = figure.subplots(1, 2, sharey=True, width_ratios=[4, 5])
         total.barh(
             places,
             table["frequency"],

@@ -19,7 +19,7 @@ from ..arrays import Array
 from ..prediction.inspection import Reconstruction
 from .style import Plot, drawing, short
 
-# %% ../../nbs/views/02_slices.ipynb #57142bab
+# %% ../../nbs/views/02_slices.ipynb #0e27ac24
 PLANES = {"axial": (2, "RLAP"), "coronal": (1, "RLSI"), "sagittal": (0, "APSI")}  # left, right, top, bottom
 _MAPS = {"original": "gray", "reconstruction": "gray", "error": "magma", "saliency": "inferno"}
 _font = cache(ImageFont.load_default)
@@ -78,7 +78,9 @@ def slice_picture(
         (width / 2, height - 3, "mb"),
     ]
     for letter, (x, y, anchor) in zip(edges, places, strict=True):
-        ImageDraw.Draw(picture).text((x, y), letter, "gold", _font(max(10, side // 18)), anchor)
+        ImageDraw.Draw(picture).text(
+            (x, y), letter, "gold", _font(max(10, side // 16)), anchor, stroke_width=1, stroke_fill="black"
+        )
     return picture
 
 # %% ../../nbs/views/02_slices.ipynb #a30336a2

@@ -22,7 +22,7 @@ from ..stats.scores import METRICS
 from ..stats.verdict import LEVEL
 from .style import BLUE, BROWN, GREEN, GREY, ORANGE, PURPLE, RED, Plot, drawing, short
 
-# %% ../../nbs/views/01_sweeps.ipynb #30cbed87
+# %% ../../nbs/views/01_sweeps.ipynb #90da44be
 _BASELINES = {
     "majority": (GREY, ":"),
     "clinical": (GREEN, "--"),
@@ -88,7 +88,7 @@ def plot_sweep(
         f"{analysis.outcome}: out-of-fold results over α", analysis.study.synthetic, (9.6, 6.6)
     ) as figure:
         (first, second), (spread, tests) = figure.quick_grid(
-            2, 2, 0.9, height_ratios=[3, 2], hspace=0.15, wspace=0.22
+            2, 2, 0.9, height_ratios=[3, 2], hspace=0.2, wspace=0.22
         )
         for panel, shown in [(first, metric), (second, beside)]:
             _scores(panel, analysis, "paper" if shown == "accuracy" else shown, METRICS[shown])
@@ -103,7 +103,12 @@ def plot_sweep(
             spread.plot(curve["alpha"], curve["sd"], "D-", color=colour, ms=3, lw=1)
             _p_values(tests, curve, test, metric, colour, named=False)
         tests.axhline(LEVEL, color=GREY, linewidth=0.8, label=f"p = {LEVEL}")
-        spread.set(xlabel="α", ylabel=f"SD of {METRICS[metric]}", xlim=first.get_xlim(), ylim=(0, None))
+        spread.set(
+            xlabel="α",
+            ylabel=f"SD of {METRICS[metric]}",
+            xlim=first.get_xlim(),
+            ylim=(0, 1.15 * spread.dataLim.ymax + 1e-3),
+        )
         tests.set(xlabel="α", ylabel="p against Shannon", xlim=second.get_xlim(), yscale="log")
         tests.set_ylim(min(0.01, tests.dataLim.ymin / 2), 1.4)
         tests.yaxis.set_major_formatter("{x:g}")
@@ -112,19 +117,21 @@ def plot_sweep(
         figure.legend(handles=handles, loc="lower center", ncols=4)
     return figure
 
-# %% ../../nbs/views/01_sweeps.ipynb #0a3af550
+# %% ../../nbs/views/01_sweeps.ipynb #23941ac9
 def plot_history(analysis: Analysis, alpha: float) -> Plot:
     "The training curves of one α, and Shannon's."
     arms = {SHANNON: GREY} if SHANNON in analysis.alphas else {}
     histories = {one: analysis.history(one) for one in arms | {alpha: BLUE}}
-    titles = {"prediction": "THC loss, training", "reconstruction": "mean squared error, training"}
+    titles = {"prediction": "THC loss, training", "reconstruction": "squared error, training"}
     titles = {
         key: title
         for key, title in (titles | {"validation": "calibrated loss, validation"}).items()
         if histories[alpha][key].gt(0).any()
     }
     with drawing(f"{analysis.outcome}: training", analysis.study.synthetic, (9.6, 3)) as figure:
-        for panel, (column, title) in zip(figure.quick_grid(1, len(titles))[0], titles.items(), strict=True):
+        for panel, (column, title) in zip(
+            figure.quick_grid(1, len(titles), wspace=0.35)[0], titles.items(), strict=True
+        ):
             for one, history in histories.items():
                 colour, kept = BLUE if one == alpha else GREY, history[history["kept"]]
                 curves = history.pivot(index="epoch", columns=["repeat", "fold"], values=column)
@@ -132,5 +139,6 @@ def plot_history(analysis: Analysis, alpha: float) -> Plot:
                 panel.scatter(kept["epoch"], kept[column], color=colour, s=16, zorder=3)
             panel.set(xlabel="epoch", ylabel=title)
             panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            panel.locator_params("y", nbins=5)
         figure.axes[0].legend()
     return figure
