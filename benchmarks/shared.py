@@ -60,3 +60,12 @@ def study_of(table: pd.DataFrame, folder: Path, **training: Any) -> Study:
     cohort = changed(public_study("rotterdam"), cohort={"table": str(path)}).cohort
     outcomes = {"recur": {"column": "recur", "event": [1]}}
     return Study.model_validate({"cohort": cohort, "outcomes": outcomes, "training": training})
+
+
+def control(widget: Any, description: str) -> Any:
+    "The first control in a dashboard that has this description."
+    if getattr(widget, "description", "") == description:
+        return widget
+    return next(
+        filter(None, (control(child, description) for child in getattr(widget, "children", ()))), None
+    )

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from thc_nb.data.phantoms import write_phantoms
+from thc_nb.reports import folders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -21,3 +22,10 @@ def data():
 def phantoms(tmp_path_factory):
     """A folder of 40 phantoms, which no test may change."""
     return write_phantoms(tmp_path_factory.mktemp("phantoms"), patients=40).parent
+
+
+@pytest.fixture(autouse=True)
+def reports_only_where_they_are_tested(request, monkeypatch):
+    """Drawing a report takes longer than a small sweep."""
+    if not request.node.get_closest_marker("report"):
+        monkeypatch.setattr(folders, "_write_report", lambda *_: None)

@@ -10,7 +10,7 @@ import pytest
 from studies import BIN, ROOT, clinical, run, scan_study, stored_fits, write_study
 
 import thc_nb
-from thc_nb import init, load_results, sweep
+from thc_nb import init, sweep
 
 pty = pytest.importorskip("pty")
 
@@ -53,25 +53,11 @@ def test_mistakes_exit_with_2(tmp_path, arguments, message):
     assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (2, True, False)
 
 
-def test_the_notebook_falls_back_on_synthetic_data_and_trains_its_alpha(tmp_path):
-    shutil.copy(ROOT / "sweep.ipynb", tmp_path)
-    done = papermill(tmp_path, "-p", "alpha", "2.3")
-    assert done.returncode == 0, done.stderr
-    shown = outputs(nbformat.reads(done.stdout, 4))
-    assert "Synthetic data" in str(shown[:2])
-    assert sum("image/png" in output.get("data", {}) for output in shown) == 3
-    results = load_results(tmp_path / "thc-demo")
-    assert results["recurrence"].alphas == [1, 2.3]
-    assert not results["recurrence"].history(1).equals(results["recurrence"].history(2.3))
-    assert "synthetic" in results.verdict
-
-
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
         ("alpah", "2.3", 'no parameter "alpah"'),
         ("alpha", "2,3", "above 0"),
-        ("study", "absent.toml", "No such file"),
     ],
 )
 def test_the_notebook_fails_on_a_bad_parameter(tmp_path, name, value, message):

@@ -1,11 +1,23 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn import metrics
 from studies import clinical, run, scan_study, stored_fits, write_study
 
-from thc_nb import InputError, load_results, plot_history, plot_reconstruction, plot_sweep, reconstruct, sweep
+from thc_nb import (
+    InputError,
+    explain,
+    importance,
+    load_results,
+    plot_history,
+    plot_reconstruction,
+    plot_sweep,
+    reconstruct,
+    sweep,
+)
 from thc_nb.data.phantoms import write_phantoms
+from thc_nb.training import trained
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +157,12 @@ def test_images_alone_without_masks_and_the_ablation(tmp_path, phantoms):
     assert without.history(1)["reconstruction"].eq(0).all()
 
 
+def saliency_on_the_tumour(analysis):
+    """Its share there, as a multiple of the tumour's share of the grid."""
+    scans = [explain(analysis, row, 1).scan for row in range(15)]
+    return np.mean([scan.saliency[scan.mask].mean() / scan.saliency.mean() for scan in scans])
+
+
 @pytest.mark.parametrize(
     ("size", "texture", "shuffled", "low", "high"),
     [(2.5, 2.5, False, 0.85, 1), (0, 4, False, 0.75, 1), (2.5, 2.5, True, 0.4, 0.6)],
@@ -157,7 +175,15 @@ def test_the_network_learns_from_images_and_not_from_noise(tmp_path, size, textu
         table.assign(recurrence=np.random.default_rng(0).permutation(table["recurrence"])).to_csv(
             tmp_path / "clinical.csv"
         )
-    assert low <= sweep(path, alphas=[1]).summary.set_index("model")["auc"]["network"] <= high
+    analysis = sweep(path, alphas=[1])["recurrence"]
+    assert low <= analysis.summary["auc"][0] <= high
+    if not size:
+        assert importance(analysis)["variable"][0] == "scan as a whole"
+        assert saliency_on_the_tumour(analysis) > 3
+        with torch.random.fork_rng(), pytest.MonkeyPatch.context() as patch:
+            torch.manual_seed(0)
+            patch.setattr(trained, "restore", lambda tensors, _: tensors["head.out"].normal_())
+            assert saliency_on_the_tumour(analysis) < 2
 
 
 def test_users_text_stays_text(tmp_path):
@@ -182,7 +208,6 @@ def test_users_text_stays_text(tmp_path):
         "runs",
         "study.toml",
     ]
-    assert len(list((results.folder / "figures").iterdir())) == 4
     assert load_results(results.folder).predictions["patient"].eq("=1+1").any()
 
 
@@ -202,12 +227,13 @@ def test_a_few_centres_give_usable_intervals_and_repeats_of_them_add_no_folds(tm
     assert delong["high"] - delong["low"] > 0.1
 
 
+@pytest.mark.report
 def test_one_outcome_runs_despite_another_and_no_figure_goes_stale(tmp_path):
     outcomes = {"late": {"column": "stage", "event": ["III"], "no_event": "*"}}
     first = sweep(write_study(tmp_path, outcomes=outcomes, cohort={"qualitative": None}), alphas=[1])
-    assert len(list(first.folder.glob("figures/*.png"))) == 2
+    assert len(list(first.folder.glob("figures/sweep-*"))) == 2
     path = write_study(tmp_path, outcomes=outcomes)  # now a predictor defines the second outcome
     with pytest.raises(InputError, match="part of the outcome late"):
         sweep(path)
     assert list(sweep(path, alphas=[1], outcome="relapse")) == ["relapse"]
-    assert [file.name for file in first.folder.glob("figures/*.png")] == ["sweep-relapse.png"]
+    assert [file.name for file in first.folder.glob("figures/sweep-*")] == ["sweep-relapse.svg"]

@@ -20,13 +20,13 @@ gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"
 
 
 def learner_and_batch(device="cpu"):
-    network = Network((8, 16, 32, 64), Logistic(np.array([0.5]), 0.1, np.ones(1)))
+    network = Network((8, 16, 32, 64), Logistic(np.array([[0.5]]), np.array([[0.1]]), np.ones((1, 1))))
     network.head.out.data.fill_(0.1)
     generator = torch.Generator().manual_seed(0)
     scans, clinical = torch.rand(4, 16, 16, 8, generator=generator), torch.randn(4, 1, generator=generator)
     batch = [
         one.to(device)
-        for one in (clinical, torch.tensor([0.0, 1, 1, 0]), torch.ones(4, HIDDEN), to_blocks(scans))
+        for one in (clinical, torch.eye(2)[[0, 1, 1, 0], None], torch.ones(4, HIDDEN), to_blocks(scans))
     ]
     network = network.to(device, memory_format=torch.channels_last_3d)
     return Learner(network, 0.5, learning_rate=1e-3, reconstruction_weight=1, memory=8), batch
@@ -50,7 +50,7 @@ def test_the_fast_step_has_the_gradient_of_the_plain_network():
     learner, (clinical, label, keep, blocks) = learner_and_batch()
     scans, network = from_blocks(blocks), learner.network
     bottom, rebuilt = textbook(network.unet, scans)
-    loss = thc_loss(network.head(pool(bottom), clinical), label, 0.5) + F.mse_loss(rebuilt, scans)
+    loss = thc_loss(network.head(pool(bottom), clinical), label[:, 0, 1], 0.5) + F.mse_loss(rebuilt, scans)
     loss.backward()
     torch.nn.utils.clip_grad_norm_(learner.weights, 1)
     expected = [weights.grad.clone() for weights in learner.weights]

@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['synthetic_study', 'demo', 'init', 'example']
 
-# %% ../../nbs/commands/07_starting.ipynb #8017bc25
+# %% ../../nbs/commands/07_starting.ipynb #f0b69392
+import shutil
 import tempfile
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -19,7 +21,7 @@ from ..data.phantoms import write_phantoms
 from ..errors import InputError
 from ..files import write_atomically
 from ..progress import notify
-from ..results.run import Results
+from ..results.run import Results, load_results
 from ..store.manifest import claim_folder, read_manifest
 from ..study import StrPath, load_study
 
@@ -66,7 +68,7 @@ def init(
             write_atomically(folder / name, content)
     return folder / "study.toml"
 
-# %% ../../nbs/commands/07_starting.ipynb #cc1c654e
+# %% ../../nbs/commands/07_starting.ipynb #8a4b3ea4
 _EXAMPLE = """
 synthetic = true
 cohort.table = "clinical.csv"
@@ -80,8 +82,8 @@ selection = { runs = 4, population = 20, generations = 10 }
 _TIMES = 'event = ["yes"], time = "days", intervals = [365, 730, 1095]'
 
 
-def example(*, selection: bool = False, times: bool = False) -> Results:
-    "A small sweep, or else selection, of a synthetic table in a temporary folder. It writes no report."
+@cache
+def _finished_example(selection: bool, times: bool) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="thc-example-"))
     path = write_phantoms(folder, patients=300, size=0, texture=0, clinical=1.2, scans=False)
     path.write_text(_EXAMPLE.replace('event = ["yes"]', _TIMES) if times else _EXAMPLE)
@@ -90,4 +92,11 @@ def example(*, selection: bool = False, times: bool = False) -> Results:
     run_stages(
         plan, selection_jobs(plan, names) if selection else [plan.missing(names, study.training.alphas)], 1
     )
-    return Results(plan.folder, plan.manifest)
+    return folder
+
+
+def example(*, selection: bool = False, times: bool = False) -> Results:
+    "A small sweep, or else selection, of a synthetic table in a new temporary folder. It writes no report."
+    folder = Path(tempfile.mkdtemp(prefix="thc-example-"))
+    shutil.copytree(_finished_example(selection, times), folder, dirs_exist_ok=True)
+    return load_results(folder / "runs")

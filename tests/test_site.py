@@ -1,0 +1,56 @@
+import shutil
+from html.parser import HTMLParser
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from browser import CHROMIUM, browser_page
+from studies import ROOT
+
+SITE = ROOT / "_docs"
+pytestmark = pytest.mark.skipif(
+    not shutil.which("quarto"), reason="Quarto is not installed, so the site is not built"
+)
+
+
+class Links(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.ids, self.followed, self.loaded = set(), [], []
+        self.feed(file.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        found = dict(attributes)
+        self.ids.add(found.get("id"))
+        (self.followed if tag == "a" else self.loaded).extend(
+            found[name] for name in ("href", "src") if found.get(name)
+        )
+
+
+def test_every_page_is_built_with_no_broken_link_and_nothing_from_outside():
+    pages = {file: Links(file) for file in SITE.rglob("*.html")}
+    sources = [
+        file.relative_to(ROOT / "nbs")
+        for file in (ROOT / "nbs").rglob("*.ipynb")
+        if ".ipynb_checkpoints" not in file.parts
+    ]
+    assert len(pages) == len(sources), "run `make docs` first"
+    broken = []
+    for file, page in pages.items():
+        broken += [(file, link) for link in page.loaded if urlsplit(link).netloc]
+        for link in map(urlsplit, page.followed + page.loaded):
+            target = (file.parent / unquote(link.path)).resolve() if link.path else file
+            lost = not target.exists() or (
+                link.fragment and target in pages and unquote(link.fragment) not in pages[target].ids
+            )
+            broken += [(file, link.geturl())] * bool(lost and not link.scheme)
+    assert broken == []
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+def test_pages_render_without_a_network():
+    with browser_page() as page:
+        for name in ("index", "guides/dashboard", "losses"):
+            page.goto((SITE / f"{name}.html").as_uri())
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.locator("math").count() > 10
+        assert page.outside == []
