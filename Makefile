@@ -3,14 +3,20 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test setup export lint sync
+.PHONY: demo test docs setup export lint sync
 
 demo: setup
 	$(BIN)/thc-nb demo
 
-test: lint sync
-	$(BIN)/nbdev-test --n-workers 2
-	$(BIN)/pytest -n 2 --dist loadfile
+# Without Quarto the site is not built, and pytest lists its checks as skipped.
+test: lint sync $(if $(shell command -v quarto),docs)
+	$(BIN)/nbdev-test --n-workers 0
+	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST)
+
+# nbdev would try to install a missing Quarto with sudo.
+docs: setup
+	@command -v quarto >/dev/null || { echo "The site needs Quarto: https://quarto.org"; exit 1; }
+	$(BIN)/nbdev-docs
 
 setup: .venv/installed
 
@@ -30,6 +36,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 # Exporting into an empty copy finds a renamed module's old file as well as a hand edit.
 sync: setup

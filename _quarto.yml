@@ -4,12 +4,37 @@ project:
 
 website:
   title: thc_nb
+  search: true
   sidebar:
-    style: floating
-    contents: auto
+    style: docked
+    collapse-level: 2
+    contents:
+      - index.ipynb
+      - tutorial.ipynb
+      - 02_losses.ipynb
+      - section: Studies
+        contents:
+          - studies/paper.ipynb
+          - studies/sweeps.ipynb
+          - studies/selections.ipynb
+          - studies/validations.ipynb
+      - section: Guides
+        contents:
+          - guides/study_file.ipynb
+          - guides/input.ipynb
+          - guides/statistics.ipynb
+          - guides/selection.ipynb
+          - guides/prediction.ipynb
+          - guides/dashboard.ipynb
+          - guides/run_folder.ipynb
+          - guides/papermill_and_clusters.ipynb
+          - guides/performance.ipynb
+          - guides/api.ipynb
+          - guides/contributing.ipynb
 
 format:
   html:
     theme: default
     html-math-method: mathml
     toc: true
+    css: styles.css

@@ -128,5 +128,5 @@ def test_logistic_regression_tends_to_maximum_likelihood():
     expected = sm.GLM(
         label, sm.add_constant(inputs, prepend=False), sm.families.Binomial(), var_weights=weight
     ).fit()
-    found = fit_logistic(inputs, label, weight)
-    np.testing.assert_allclose([*found.slopes, found.intercept], expected.params, atol=0.01)
+    found = fit_logistic(inputs, (np.eye(2)[label.astype(int)] * weight[:, None])[:, None])
+    np.testing.assert_allclose(np.append(found.slopes, found.intercept), expected.params, atol=0.01)

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['draft_study']
 
-# %% ../../nbs/commands/08_drafting.ipynb #c99ef9f8
+# %% ../../nbs/commands/08_drafting.ipynb #d83c479e
 import json
 import os
 import re
 from pathlib import Path
 
-from ..data.cells import readings
+from ..cells import readings
 from ..data.tables import Sheet, read_sheet
 
 # %% ../../nbs/commands/08_drafting.ipynb #e1cfe3b2

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['calculator_of', 'calculator']
 
-# %% ../../nbs/dashboards/03_calculators.ipynb #4e8316fb
+# %% ../../nbs/dashboards/03_calculators.ipynb #df40006c
 import glob
 import tempfile
 from collections.abc import Mapping
@@ -17,9 +17,9 @@ import ipywidgets as widgets
 import numpy as np
 import pandas as pd
 
+from ..cells import readings, tidy
 from .parts import Picture, Widget, alert, row, styled
 from .patients import Viewer
-from ..data.cells import readings, tidy
 from ..data.dataset import Dataset
 from ..errors import InputError
 from ..prediction.inspection import explain_new

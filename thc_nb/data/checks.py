@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_CATEGORIES', 'MAX_INPUTS', 'giveaway', 'check_cohort']
 
-# %% ../../nbs/data/09_checks.ipynb #09af801b
+# %% ../../nbs/data/09_checks.ipynb #0baeb0c1
 from collections.abc import Collection
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import special
 
 from ..arrays import Array
-from .cells import category
+from ..cells import category
 from .cohort import Cohort
 from .dataset import Dataset
 from .folds import assign_folds

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Cohort', 'read_cohort']
 
-# %% ../../nbs/data/08_cohort.ipynb #bdb486cb
+# %% ../../nbs/data/08_cohort.ipynb #f705dc1c
 import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,7 @@ from loky import cpu_count
 from threadpoolctl import threadpool_limits
 
 from ..arrays import Array
-from .cells import category
+from ..cells import category
 from .columns import categories, numbers, typed
 from .dataset import Dataset
 from .kinds import Kind

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['numbers', 'categories', 'dates', 'typed', 'read_table']
 
-# %% ../../nbs/data/02_columns.ipynb #cc5bec32
+# %% ../../nbs/data/02_columns.ipynb #5d42f0bd
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from dateutil import parser
 
-from .cells import category, decimal_marks, readings
+from ..cells import category, decimal_marks, readings
 from .tables import Sheet, read_sheet
 from ..study import StrPath
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Dataset']
 
-# %% ../../nbs/data/05_dataset.ipynb #28c42629
+# %% ../../nbs/data/05_dataset.ipynb #2cec65dc
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from ..arrays import Array
-from .cells import category
+from ..cells import category
 from .kinds import Kind
 from ..files import fingerprint
 

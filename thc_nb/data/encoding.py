@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['VOLUME', 'Encoder']
 
-# %% ../../nbs/data/07_encoding.ipynb #724c21ba
+# %% ../../nbs/data/07_encoding.ipynb #7f1d3c17
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Array
-from .cells import category
+from ..cells import category
 from .dataset import Dataset
 
 # %% ../../nbs/data/07_encoding.ipynb #587f1d52

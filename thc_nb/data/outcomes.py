@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['CENSORED', 'read_outcome']
 
-# %% ../../nbs/data/03_outcomes.ipynb #21dbae00
+# %% ../../nbs/data/03_outcomes.ipynb #57579298
 import numpy as np
 import pandas as pd
 
-from .cells import MISSING, category
+from ..cells import MISSING, category
 from .columns import dates, numbers
 from .tables import Sheet
 from ..errors import InputError, quoted

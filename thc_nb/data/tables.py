@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_BYTES', 'MAX_ROWS', 'MAX_COLUMNS', 'Rows', 'Sheet', 'read_sheet']
 
-# %% ../../nbs/data/01_tables.ipynb #6a05e99b
+# %% ../../nbs/data/01_tables.ipynb #39f3c4b4
 import csv
 import io
 import zipfile
@@ -19,7 +19,7 @@ import charset_normalizer
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
-from .cells import MISSING, category, decimal_marks, tidy
+from ..cells import MISSING, category, decimal_marks, tidy
 from ..errors import InputError, suggest
 from ..study import StrPath
 

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Marks']
 
-# %% ../../nbs/prediction/02_overlap.ipynb #6592e6f0
+# %% ../../nbs/prediction/02_overlap.ipynb #cdd85656
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 from scipy.special import bdtrc
 
-from ..data.cells import category
+from ..cells import category
 from ..data.dataset import Dataset
 from ..errors import InputError, quoted
 from ..files import fingerprint

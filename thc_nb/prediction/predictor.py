@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['definition', 'Card', 'Predictor', 'predictors_of']
 
-# %% ../../nbs/prediction/01_predictor.ipynb #fc309f91
+# %% ../../nbs/prediction/01_predictor.ipynb #f8afcf92
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +15,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from ..alphas import SHANNON
-from ..data.cells import category
+from ..cells import category
 from ..data.dataset import Dataset
 from ..data.kinds import Kind
 from ..errors import InputError, suggest

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_contours', 'fill_contours']
 
-# %% ../../nbs/scans/02_contours.ipynb #ad1fa25e
+# %% ../../nbs/scans/02_contours.ipynb #ebf97b29
 from itertools import product
 
 import numpy as np
@@ -15,7 +15,7 @@ from nibabel.affines import apply_affine
 from pydicom.dataelem import RawDataElement
 
 from ..arrays import Array
-from ..data.cells import category
+from ..cells import category
 from ..errors import InputError, quoted
 from .volumes import LPS_TO_RAS, Volume
 
