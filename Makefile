@@ -3,14 +3,15 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test docs setup export lint sync
+.PHONY: demo test docs setup export lint sync notebooks
 
 demo: setup
 	$(BIN)/thc-nb demo
 
 # Without Quarto the site is not built, and pytest lists its checks as skipped.
-test: lint sync $(if $(shell command -v quarto),docs)
-	$(BIN)/nbdev-test --n-workers 0
+test: setup
+	$(MAKE) --no-print-directory --jobs 2 notebooks lint sync
+	$(if $(shell command -v quarto),$(MAKE) --no-print-directory docs)
 	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST)
 
 # nbdev would try to install a missing Quarto with sudo.
@@ -37,6 +38,10 @@ lint: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# In one process, so that the libraries are imported once.
+notebooks: setup
+	$(BIN)/nbdev-test --n-workers 0
 
 # Exporting into an empty copy finds a renamed module's old file as well as a hand edit.
 sync: setup

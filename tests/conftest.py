@@ -11,6 +11,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run the slow tests too")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--thorough"):
+        pytest.skip("slow: run `make test PYTEST=--thorough`")
+
+
 @pytest.fixture(scope="session")
 def data():
     if "THC_NB_DATA" not in os.environ:

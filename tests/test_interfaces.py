@@ -68,8 +68,9 @@ def test_the_notebook_fails_on_a_bad_parameter(tmp_path, name, value, message):
     assert [file.name for file in tmp_path.iterdir()] == ["sweep.ipynb"]
 
 
-def test_four_notebooks_at_once_give_what_four_in_turn_give(tmp_path, phantoms):
-    alphas, path = [0.5, 1.5, 2.3, 3.9], scan_study(tmp_path, phantoms, training={"epochs": 10})
+@pytest.mark.parametrize("alphas", [[1.5, 2.3], pytest.param([0.5, 1.5, 2.3, 3.9], marks=pytest.mark.slow)])
+def test_notebooks_at_once_give_what_they_give_in_turn(tmp_path, phantoms, alphas):
+    path = scan_study(tmp_path, phantoms, training={"epochs": 10})
     init(tmp_path)
     quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": tmp_path}
     runs = [
@@ -82,7 +83,7 @@ def test_four_notebooks_at_once_give_what_four_in_turn_give(tmp_path, phantoms):
     while any(process.poll() is None for process in runs):
         first_seen = stored_fits(tmp_path / "runs") | first_seen
         time.sleep(0.02)
-    assert [process.returncode for process in runs] == [0] * 4
+    assert [process.returncode for process in runs] == [0] * len(alphas)
     assert first_seen == stored_fits(tmp_path / "runs")  # no fit was written twice
     for alpha in alphas:
         sweep(path, alphas=[alpha], out=tmp_path / "in turn")

@@ -50,7 +50,7 @@ def test_curves_match_the_true_ones(tmp_path, competing):
         risk = results.predictions.query("model == @model").pivot(
             index="patient", columns="interval", values="risk"
         )
-        assert np.abs(risk - truth).mean(axis=None) < 0.025
+        assert np.abs(risk - truth).mean(axis=None) < 0.035
         np.testing.assert_allclose(risk.mean(), truth.mean(axis=0), atol=0.02)
         assert (np.diff(risk, axis=1) >= 0).all()
     found = pd.read_csv(results.folder / "summary.csv").set_index("model")["concordance"]

@@ -28,7 +28,7 @@ def trained(tmp_path_factory):
 
 @pytest.mark.report
 def test_a_validation_scores_the_risks_that_it_writes(trained, tmp_path):
-    table = signed(clinical(200, seed=1))
+    table = signed(clinical(200, seed=1)).assign(id=lambda rows: "N" + rows["id"])
     table.loc[0, ["age", "stage"]] = [150, "+++"]
     table.loc[1, "relapse"] = ""
     found = predict(trained, write_study(tmp_path, table), out=tmp_path / "out")

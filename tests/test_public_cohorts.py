@@ -61,7 +61,15 @@ def test_a_column_filled_in_after_the_event_is_refused_despite_the_horizon(data,
         check(with_column(data, tmp_path, "radcure", "qualitative", "Status"))
 
 
-@pytest.mark.parametrize("name", ["hnscc", "radiogenomics", "lung1", "rotterdam", "radcure"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "hnscc",
+        "radiogenomics",
+        "lung1",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("rotterdam", "radcure")),
+    ],
+)
 def test_resaved_tables_give_identical_predictions(data, tmp_path, name):
     source = next((data / name).glob("clinical.*"))
     read = pd.read_csv if source.suffix == ".csv" else partial(pd.read_excel, engine="openpyxl")

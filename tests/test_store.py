@@ -119,9 +119,12 @@ def test_folders_that_are_not_ours_are_left_alone(tmp_path):
 
 
 @posix
-def test_twenty_kills_change_no_bit(tmp_path, phantoms):
+@pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow)])
+def test_kills_change_no_bit(tmp_path, phantoms, count):
     path = scan_study(
-        tmp_path, phantoms, training={"epochs": 12, "patience": 0, "alphas": np.linspace(0.2, 4, 20).tolist()}
+        tmp_path,
+        phantoms,
+        training={"epochs": 12, "patience": 0, "alphas": np.linspace(0.2, 4, count).tolist()},
     )
     whole = (sweep(path, out=tmp_path / "whole").folder / "predictions.csv").read_bytes()
     folder, rng, kills = tmp_path / "runs", np.random.default_rng(0), 0
@@ -129,7 +132,7 @@ def test_twenty_kills_change_no_bit(tmp_path, phantoms):
     def stored():
         return len(list(folder.glob("store/*/network*")))
 
-    while kills < 20:
+    while kills < count:
         before, quiet = stored(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         process = subprocess.Popen([BIN / "thc-nb", "sweep", path], start_new_session=True, **quiet)
         # Most kills would land in the slow start, so half of them wait until training is under way.

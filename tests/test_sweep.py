@@ -165,7 +165,11 @@ def saliency_on_the_tumour(analysis):
 
 @pytest.mark.parametrize(
     ("size", "texture", "shuffled", "low", "high"),
-    [(2.5, 2.5, False, 0.85, 1), (0, 4, False, 0.75, 1), (2.5, 2.5, True, 0.4, 0.6)],
+    [
+        pytest.param(2.5, 2.5, False, 0.85, 1, marks=pytest.mark.slow),
+        (0, 4, False, 0.75, 1),
+        pytest.param(2.5, 2.5, True, 0.4, 0.6, marks=pytest.mark.slow),
+    ],
     ids=["the image alone", "texture alone, where volume cannot help", "shuffled labels"],
 )
 def test_the_network_learns_from_images_and_not_from_noise(tmp_path, size, texture, shuffled, low, high):

@@ -19,9 +19,10 @@ from ..errors import InputError
 from ..prediction.model_files import load_predictors
 from ..study import StrPath
 
-# %% ../../nbs/commands/10_serving.ipynb #7501e93d
+# %% ../../nbs/commands/10_serving.ipynb #828f57d9
 _CELL = """import json, os, thc_nb
 thc_nb.calculator(**json.loads(os.environ["THC_NB_CALCULATOR"]))"""
+_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"
 
 
 def serve(
@@ -44,6 +45,7 @@ def serve(
             nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(_CELL)], metadata=kernel), page
         )
         arguments = [str(page), "--Voila.ip=127.0.0.1", f"--port={port}", "--token", "--no-browser"]
+        arguments.append(f"--Voila.tornado_settings={ {'headers': {'Content-Security-Policy': _POLICY}} }")
         environment = os.environ | {"THC_NB_CALCULATOR": json.dumps(options)}
         with subprocess.Popen([sys.executable, "-m", "voila", *arguments], env=environment) as server:
             try:

@@ -52,7 +52,7 @@ def _patient(card: Card, values: Mapping[str, str], files: Mapping[str, str], fo
     states = {name: [state] for name, state in values.items() if name in card.states}
     return Dataset(patients, pd.DataFrame(numbers, index=[0]), pd.DataFrame(states, index=[0]), card.kind)
 
-# %% ../../nbs/dashboards/03_calculators.ipynb #a3e49a9e
+# %% ../../nbs/dashboards/03_calculators.ipynb #f09eebe3
 def _field(card: Card, name: str) -> Widget:
     if name in card.states:
         return widgets.Dropdown(
@@ -108,6 +108,7 @@ def calculator_of(predictor: Predictor) -> Widget:
         viewer.show(found.scan)
         details.layout.display = None
 
+    button.on_click(calculate)
     lines = []
     for name, box in [*fields.items(), *files.items()]:
         box.layout.width = "16em"

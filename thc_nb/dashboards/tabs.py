@@ -25,7 +25,7 @@ from ..views.selections import plot_comparison, plot_odds_ratios, plot_selection
 from ..views.style import Plot
 from ..views.sweeps import plot_sweep
 
-# %% ../../nbs/dashboards/01_tabs.ipynb #1430e656
+# %% ../../nbs/dashboards/01_tabs.ipynb #d48e599a
 PUBLISHED = {"Brochet et al., head–neck": "head_neck", "Brochet et al., lung": "lung"}
 
 
@@ -41,7 +41,7 @@ class Controls:
 
     def __init__(self) -> None:
         self.alpha = widgets.SelectionSlider(
-            options=[("", None)], description="α", continuous_update=False, layout={"width": "32em"}
+            options=[("", 0)], description="α", continuous_update=False, layout={"width": "32em"}
         )
         self.alpha.add_class("thc-alpha")
         self.view, self.metric = widgets.Dropdown(description="Show"), widgets.Dropdown(description="Metric")
