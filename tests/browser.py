@@ -1,6 +1,8 @@
 """Driving JupyterLab and the calculator in Chromium. As a script, it takes the site's pictures:
 
 python tests/browser.py RUN_FOLDER
+
+The run is of phantoms: a sweep and a selection of `recurrence`, and a sweep of a second outcome with intervals.
 """
 
 import os
@@ -14,6 +16,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from PIL import Image
 from playwright.sync_api import sync_playwright
 from studies import BIN, ROOT
 
@@ -111,19 +114,37 @@ def calculate(page, values):
 def take_pictures(runs):
     pictures = ROOT / "nbs" / "pictures"
     shutil.copy(ROOT / "explore.ipynb", runs.parent)
-    with browser_page(2600) as page:
+    with browser_page(2900) as page:
         with explorer(runs.parent, page):
-            for title in page.locator(".jupyter-widget-tab .lm-TabBar-tab").all_inner_texts()[:-1]:
+            for title in [
+                "Over α",
+                "Against Shannon",
+                "Training",
+                "Slices",
+                "Importance",
+                "Selection",
+                "Survival",
+            ]:
+                if title == "Survival":
+                    page.get_by_label("Outcome").select_option(index=1)
                 open_tab(page, title)
-                time.sleep(2)
+                if title == "Against Shannon":
+                    page.locator(".thc-alpha:visible .noUi-handle").press("ArrowRight")
+                if title == "Slices":
+                    page.get_by_label("Patient").select_option("SYN-004")
+                time.sleep(3)
                 name = title.lower().replace("α", "alpha").replace(" ", "-")
                 page.locator(".jupyter-widget-tab").screenshot(path=pictures / f"{name}.png")
-        with server(["thc-nb", "serve", runs], runs) as address:
+        with server(["thc-nb", "serve", runs, "--outcome", "recurrence"], runs) as address:
             page.goto(address)
             files = {"Scan": "../ct/SYN-001.nii.gz", "Mask": "../mask/SYN-001.nii.gz"}
             calculate(page, {"hemoglobin": 11.2, "smoking": "smoker", "N": "N2"} | files)
             time.sleep(2)
             page.locator(".widget-vbox").first.screenshot(path=pictures / "calculator.png")
+    for file in pictures.glob("*.png"):
+        Image.open(file).convert("RGB").quantize(
+            256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE
+        ).save(file, optimize=True)
 
 
 if __name__ == "__main__":

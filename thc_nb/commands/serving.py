@@ -19,9 +19,11 @@ from ..errors import InputError
 from ..prediction.model_files import load_predictors
 from ..study import StrPath
 
-# %% ../../nbs/commands/10_serving.ipynb #828f57d9
+# %% ../../nbs/commands/10_serving.ipynb #f1b16009
 _CELL = """import json, os, thc_nb
-thc_nb.calculator(**json.loads(os.environ["THC_NB_CALCULATOR"]))"""
+options = json.loads(os.environ["THC_NB_CALCULATOR"])
+os.chdir(options.pop("folder"))  # so that the path of a scan may start from the user's own
+thc_nb.calculator(**options)"""
 _POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"
 
 
@@ -46,7 +48,7 @@ def serve(
         )
         arguments = [str(page), "--Voila.ip=127.0.0.1", f"--port={port}", "--token", "--no-browser"]
         arguments.append(f"--Voila.tornado_settings={ {'headers': {'Content-Security-Policy': _POLICY}} }")
-        environment = os.environ | {"THC_NB_CALCULATOR": json.dumps(options)}
+        environment = os.environ | {"THC_NB_CALCULATOR": json.dumps(options | {"folder": str(Path.cwd())})}
         with subprocess.Popen([sys.executable, "-m", "voila", *arguments], env=environment) as server:
             try:
                 server.wait()

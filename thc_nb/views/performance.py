@@ -114,7 +114,7 @@ def _confusion_panel(panel: Axes, name: str, part: pd.DataFrame) -> None:
     panel.set_yticks([0, 1], ["no event", "event"], rotation=90, va="center")
     panel.set(title=f"calls of {name}", xlabel="called", ylabel="observed", ylim=(1.5, -0.5))
 
-# %% ../../nbs/views/03_performance.ipynb #cbecd801
+# %% ../../nbs/views/03_performance.ipynb #b4f5d943
 def view_name(kind: Kind, view: int) -> str:
     "What to add to an outcome's name, for one of its intervals or classes."
     which = kind.views[view]
@@ -150,7 +150,7 @@ def plot_performance(
         if one.name != "majority" or not place
     }
     with drawing(
-        f"{outcome}{view_name(dataset.kind, view)}: {next(iter(models))}", synthetic, (9.6, 6.2)
+        f"{outcome}{view_name(dataset.kind, view)}: {next(iter(models))}", synthetic, (9.4, 6.2)
     ) as figure:
         (ranking, calibration, decision), (risks, *calls) = figure.quick_grid(2, 3)
         roc_panel(ranking, models)

@@ -14,7 +14,7 @@ from ..store.experiments import SEARCHES
 from .performance import calibration_panel, decision_panel, roc_panel
 from .style import BLUE, GREY, ORANGE, Plot, drawing, short
 
-# %% ../../nbs/views/04_selections.ipynb #091c6b02
+# %% ../../nbs/views/04_selections.ipynb #fbcd0c11
 def plot_selection(selection: Selection, threshold: float | None = None) -> Plot:
     "How often each variable was chosen: in all, and by each search."
     table, threshold = selection.frequencies.head(40), threshold or selection.settings.threshold
@@ -22,7 +22,7 @@ def plot_selection(selection: Selection, threshold: float | None = None) -> Plot
         np.arange(len(table)),
         table[list(SEARCHES)] / selection.settings.runs / len(selection.splits),
     )
-    size = (9.6, 1.7 + 0.26 * len(table))
+    size = (9.4, 1.7 + 0.26 * len(table))
     with drawing(
         f"{selection.outcome}: how often each variable was chosen", selection.study.synthetic, size
     ) as figure:
@@ -49,11 +49,11 @@ def plot_selection(selection: Selection, threshold: float | None = None) -> Plot
         searches.set_xticks(range(6), [name.replace("+", "\n+ ") for name in SEARCHES], size="small")
     return figure
 
-# %% ../../nbs/views/04_selections.ipynb #e495704f
+# %% ../../nbs/views/04_selections.ipynb #328fc09c
 def plot_odds_ratios(selection: Selection) -> Plot:
     "The odds ratios of `LR` in the first split, with 95% intervals."
     table = selection.odds_ratios.query("split == 1").head(60)
-    places, size = np.arange(len(table)), (9.6, 1.4 + 0.24 * len(table))
+    places, size = np.arange(len(table)), (9.4, 1.4 + 0.24 * len(table))
     with drawing(
         f"{selection.outcome}: odds ratios of the regression", selection.study.synthetic, size
     ) as figure:
@@ -71,14 +71,14 @@ def plot_odds_ratios(selection: Selection) -> Plot:
         panel.minorticks_off()
     return figure
 
-# %% ../../nbs/views/04_selections.ipynb #d11d23dc
+# %% ../../nbs/views/04_selections.ipynb #b865d330
 def plot_comparison(selection: Selection, threshold: float | None = None) -> Plot:
     "ROC, calibration and decision curves of the models, and how `NN-varNN` moves with the threshold."
     models, moves = (
         {model: selection.predictions(model, threshold) for model in MODELS},
         selection.by_threshold(),
     )
-    with drawing(f"{selection.outcome}: the test patients", selection.study.synthetic, (9.6, 7)) as figure:
+    with drawing(f"{selection.outcome}: the test patients", selection.study.synthetic, (9.4, 7)) as figure:
         (ranking, calibration), (decision, moving) = figure.quick_grid(2, 2, wspace=0.22)
         roc_panel(ranking, models)
         calibration_panel(calibration, models)

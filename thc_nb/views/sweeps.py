@@ -22,7 +22,7 @@ from ..stats.scores import METRICS
 from ..stats.verdict import LEVEL
 from .style import BLUE, BROWN, GREEN, GREY, ORANGE, PURPLE, RED, Plot, drawing, short
 
-# %% ../../nbs/views/01_sweeps.ipynb #90da44be
+# %% ../../nbs/views/01_sweeps.ipynb #c957e44d
 _BASELINES = {
     "majority": (GREY, ":"),
     "clinical": (GREEN, "--"),
@@ -85,7 +85,7 @@ def plot_sweep(
     metric = metric or analysis.metric
     own, beside = sweep_curve(analysis, metric), "accuracy" if metric == "auc" else "auc"
     with drawing(
-        f"{analysis.outcome}: out-of-fold results over α", analysis.study.synthetic, (9.6, 6.6)
+        f"{analysis.outcome}: out-of-fold results over α", analysis.study.synthetic, (9.4, 6.6)
     ) as figure:
         (first, second), (spread, tests) = figure.quick_grid(
             2, 2, 0.9, height_ratios=[3, 2], hspace=0.2, wspace=0.22
@@ -117,7 +117,7 @@ def plot_sweep(
         figure.legend(handles=handles, loc="lower center", ncols=4)
     return figure
 
-# %% ../../nbs/views/01_sweeps.ipynb #23941ac9
+# %% ../../nbs/views/01_sweeps.ipynb #c2257668
 def plot_history(analysis: Analysis, alpha: float) -> Plot:
     "The training curves of one α, and Shannon's."
     arms = {SHANNON: GREY} if SHANNON in analysis.alphas else {}
@@ -128,7 +128,7 @@ def plot_history(analysis: Analysis, alpha: float) -> Plot:
         for key, title in (titles | {"validation": "calibrated loss, validation"}).items()
         if histories[alpha][key].gt(0).any()
     }
-    with drawing(f"{analysis.outcome}: training", analysis.study.synthetic, (9.6, 3)) as figure:
+    with drawing(f"{analysis.outcome}: training", analysis.study.synthetic, (9.4, 3)) as figure:
         for panel, (column, title) in zip(
             figure.quick_grid(1, len(titles), wspace=0.35)[0], titles.items(), strict=True
         ):
