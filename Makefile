@@ -10,14 +10,13 @@ demo: setup
 
 # Without Quarto the site is not built, and pytest lists its checks as skipped.
 test: setup
-	$(MAKE) --no-print-directory --jobs 2 notebooks lint sync
-	$(if $(shell command -v quarto),$(MAKE) --no-print-directory docs)
+	$(MAKE) --no-print-directory --jobs 2 $(if $(shell command -v quarto),docs) notebooks lint sync
 	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST)
 
-# nbdev would try to install a missing Quarto with sudo.
+# nbdev would try to install a missing Quarto with sudo. Several Quartos at once fight over one cache.
 docs: setup
 	@command -v quarto >/dev/null || { echo "The site needs Quarto: https://quarto.org"; exit 1; }
-	$(BIN)/nbdev-docs
+	$(BIN)/nbdev-docs --n-workers 1
 
 setup: .venv/installed
 

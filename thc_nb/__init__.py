@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/08_package.ipynb #603b1510
+# %% ../nbs/08_package.ipynb #2561e24f
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from thc_nb.prediction.validation import Predictions as Predictions
     from thc_nb.results.run import Results as Results
     from thc_nb.results.run import load_results as load_results
-    from thc_nb.scans.readers import read_mask as read_mask
-    from thc_nb.scans.readers import read_scan as read_scan
+    from thc_nb.scans.tensors import read_mask as read_mask
+    from thc_nb.scans.tensors import read_scan as read_scan
     from thc_nb.stats.published import published_scores as published_scores
     from thc_nb.stats.verdict import compare_alphas as compare_alphas
     from thc_nb.study import load_study as load_study
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from thc_nb.views.sweeps import plot_history as plot_history
     from thc_nb.views.sweeps import plot_sweep as plot_sweep
 
-# %% ../nbs/08_package.ipynb #92a17bd5
+# %% ../nbs/08_package.ipynb #35b48a16
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -69,7 +69,7 @@ _HOMES = {
     "prediction.model_files": ["export"],
     "prediction.validation": ["Predictions"],
     "results.run": ["Results", "load_results"],
-    "scans.readers": ["read_mask", "read_scan"],
+    "scans.tensors": ["read_mask", "read_scan"],
     "stats.published": ["published_scores"],
     "stats.verdict": ["compare_alphas"],
     "study": ["load_study"],

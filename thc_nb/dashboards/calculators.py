@@ -52,7 +52,7 @@ def _patient(card: Card, values: Mapping[str, str], files: Mapping[str, str], fo
     states = {name: [state] for name, state in values.items() if name in card.states}
     return Dataset(patients, pd.DataFrame(numbers, index=[0]), pd.DataFrame(states, index=[0]), card.kind)
 
-# %% ../../nbs/dashboards/03_calculators.ipynb #f09eebe3
+# %% ../../nbs/dashboards/03_calculators.ipynb #bd27a056
 def _field(card: Card, name: str) -> Widget:
     if name in card.states:
         return widgets.Dropdown(
@@ -103,7 +103,7 @@ def calculator_of(predictor: Predictor) -> Widget:
         remarks = [f"{one.variable} {one.remark}." for one in predictor.unfamiliar(patient).itertuples()]
         answer.value = styled(
             f'<p class="thc-risk" style="font-size: 150%">{"<br>".join(risks)}</p>'
-        ) + alert("\n".join(remarks))
+        ) + alert(" ".join(remarks))
         picture.show(plot_contributions(found))
         viewer.show(found.scan)
         details.layout.display = None
@@ -115,7 +115,13 @@ def calculator_of(predictor: Predictor) -> Widget:
         box.observe(clear, "value")
         lines.append(
             widgets.HBox(
-                [widgets.HTML(styled(escape(name)), layout={"width": "13em"}), box],
+                [
+                    widgets.HTML(
+                        styled(f'<div style="overflow-wrap: anywhere">{escape(name)}</div>'),
+                        layout={"width": "15em"},
+                    ),
+                    box,
+                ],
                 layout={"align_items": "center"},
             )
         )

@@ -28,15 +28,16 @@ from ..store.experiments import NETWORK
 from ..store.records import Record
 from ..study import Study
 
-# %% ../../nbs/prediction/01_predictor.ipynb #d7571eb1
+# %% ../../nbs/prediction/01_predictor.ipynb #d83d2341
 def definition(study: Study, outcome: str) -> str:
     "What an outcome must have in common with a model's, for it to be a test of that model."
     parts = study.parts(outcome)
     first, ends = next(iter(parts.values())), sorted({end for part in parts.values() for end in part.ends})
     if first.classes:
         return f"the classes {', '.join(first.classes)}"
-    when = f" by {', '.join(f'{end:g}' for end in ends)}" * bool(ends) + ", in intervals" * bool(
-        first.intervals
+    when = (
+        f" {'in intervals ending at' if first.intervals else 'by'} {', '.join(f'{end:g}' for end in ends)}"
+        * bool(ends)
     )
     return f"an event{when}" + ", with a competing event" * any(
         part.competing not in (None, *parts) for part in parts.values()
