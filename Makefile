@@ -17,6 +17,7 @@ test: setup
 docs: setup
 	@command -v quarto >/dev/null || { echo "The site needs Quarto: https://quarto.org"; exit 1; }
 	$(BIN)/nbdev-docs --n-workers 1
+	$(BIN)/python nbs/_finish_site.py
 
 setup: .venv/installed
 

@@ -49,7 +49,7 @@ def test_every_page_is_built_with_no_broken_link_and_nothing_from_outside():
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 def test_pages_render_without_a_network():
     with browser_page() as page:
-        for name in ("index", "guides/dashboard", "losses"):
+        for name in ("index", "guides/dashboard", "results/run", "losses"):
             page.goto((SITE / f"{name}.html").as_uri())
             assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert page.locator("math").count() > 10

@@ -11,9 +11,9 @@ import pandas as pd
 
 from .dataset import Dataset
 
-# %% ../../nbs/data/11_description.ipynb #be3763be
+# %% ../../nbs/data/11_description.ipynb #bcb8e3d2
 def flow_table(flows: dict[str, dict[str, int]]) -> pd.DataFrame:
-    "One column for each outcome, from `Cohort.flow`."
+    "One column for each outcome, from the cohort's `flow`."
     table = pd.DataFrame(flows).fillna(0).astype(int)
     reasons = sorted(row for row in table.index if row.startswith("left out"))
     return table.loc[["in the table", *reasons, "analysed", "events"]]

@@ -21,7 +21,7 @@ import safetensors.numpy
 from ..arrays import Array
 from ..files import fingerprint, write_atomically
 
-# %% ../../nbs/store/00_records.ipynb #1ddb2540
+# %% ../../nbs/store/00_records.ipynb #5460feb4
 @dataclass(frozen=True)
 class Record:
     "Arrays, and a note on them."
@@ -62,7 +62,7 @@ class Record:
 
 
 def prefixed(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
-    "The inverse of `Record.part`."
+    "The inverse of a record's `part`."
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 # %% ../../nbs/store/00_records.ipynb #bfdfae8b
