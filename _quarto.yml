@@ -38,3 +38,6 @@ format:
     html-math-method: mathml
     toc: true
     css: styles.css
+    code-overflow: wrap
+    grid:
+      body-width: 900px

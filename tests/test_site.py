@@ -2,6 +2,7 @@ import shutil
 from html.parser import HTMLParser
 from urllib.parse import unquote, urlsplit
 
+import nbformat
 import pytest
 from browser import CHROMIUM, browser_page
 from studies import ROOT
@@ -44,6 +45,11 @@ def test_every_page_is_built_with_no_broken_link_and_nothing_from_outside():
             )
             broken += [(file, link.geturl())] * bool(lost and not link.scheme)
     assert broken == []
+
+
+def test_no_text_shares_a_cell_with_a_title():
+    for file in (ROOT / "nbs").rglob("*.ipynb"):  # nbdev would drop it from the page
+        assert len(nbformat.read(file, 4).cells[0].source.splitlines()) <= 3, file
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")

@@ -46,6 +46,7 @@ def installed(tmp_path_factory):
     done = run("pip", "--python", programs / "python", "install", "--no-deps", *folder.glob("*.whl"))
     assert done.returncode == 0, done.stderr
     (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (folder / "env" / "share").symlink_to(sysconfig.get_path("data") + "/share")  # Voilà's templates
     (programs / "papermill").write_text(f'#!/bin/sh\nexec "{programs}/python" -m papermill "$@"\n')
     (programs / "papermill").chmod(0o755)
     return programs
