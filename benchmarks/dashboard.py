@@ -1,7 +1,7 @@
 """The dashboard's kernel time, with 21 α and 434 phantoms at 128 × 128 × 64.
 
-Only Shannon is trained, for one epoch. Its fits are stored under the other α too, with histories of 100 epochs:
-what a fit has learned has no bearing on these times.
+Only Shannon is trained, for one epoch. Its fits are stored under the other α too, with histories of
+100 epochs: what a fit has learned has no bearing on these times.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """How long a user waits for each feature through each way in, as a Markdown table.
 
-The cohorts are synthetic tables of 18 columns, of the usual size and ten times that, with three α and ten epochs.
+The cohorts are synthetic tables of 18 columns, of the usual size and ten times that.
+A sweep has three α and ten epochs.
 A selection has one run of each search, with 20 individuals and 10 generations.
 Python's times are those of a session that has made its imports, and the others include start-up.
 """

@@ -2,7 +2,7 @@
 
 python tests/browser.py RUN_FOLDER
 
-The run is of phantoms: a sweep and a selection of `recurrence`, and a sweep of a second outcome with intervals.
+The run is of phantoms: a sweep and a selection of `recurrence`, and a sweep of an outcome with intervals.
 """
 
 import os

@@ -12,6 +12,7 @@ from scipy.special import expit
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
+ENDS = [365, 730, 1095]
 
 
 def clinical(count=120, seed=0):
@@ -20,6 +21,26 @@ def clinical(count=120, seed=0):
     event = rng.random(count) < expit((age - 60) / 10 + (stage == "III") - 0.7)
     ids = [f"{number:03}" for number in range(count)]
     return pd.DataFrame({"id": ids, "age": age, "stage": stage, "relapse": np.where(event, "yes", "no")})
+
+
+def simulated(count, death_rate=0.0):
+    """Exponential times, with the true incidence at each of `ENDS`."""
+    rng, table = np.random.default_rng(0), clinical(count)
+    rate = np.exp(0.06 * (table["age"] - 60) + 0.8 * table["stage"].eq("III")).to_numpy() / 1500
+    times = np.column_stack(
+        [
+            rng.exponential(1 / rate),
+            rng.exponential(1 / (death_rate + 1e-12), count),
+            rng.uniform(0, 2200, count),
+        ]
+    )
+    first, both = times.argmin(axis=1), (rate + death_rate)[:, None]
+    table = table.assign(
+        days=times.min(axis=1), relapse=np.where(first == 0, "yes", "no"), dead=1 * (first == 1)
+    )
+    return table.assign(id=[f"{one:05}" for one in table.index]), rate[:, None] / both * -np.expm1(
+        -both * ENDS
+    )
 
 
 def _value(value):

@@ -144,6 +144,7 @@ def test_warnings_and_counted_exclusions(tmp_path, phantoms):
     ("columns", "cohort", "message"),
     [
         ({"relapse": ["yes"] * 5 + ["no"] * 115}, {}, "5 events and 115 non-events"),
+        ({"stage": lambda t: "MRN" + t["id"]}, {}, "would name them in a report"),
         ({}, {"qualitative": ["Relapse"]}, "is part of the outcome"),
         ({"stage": lambda t: t["relapse"].map({"yes": "salvage", "no": "none"})}, {}, "away by its value"),
         ({"age": lambda t: t["age"] + 100 * t["relapse"].eq("yes")}, {}, "away by its value"),

@@ -9,33 +9,13 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 from statsmodels.duration.survfunc import CumIncidenceRight
-from studies import clinical, scan_study, write_study
+from studies import ENDS, clinical, scan_study, simulated, write_study
 
 from thc_nb import explain, plot_performance, plot_survival, sweep
+from thc_nb.results.judging import subgroups
 from thc_nb.stats.survival import concordance, incidence
 
-ENDS = [365, 730, 1095]
 TIMED = {"column": "relapse", "event": ["yes"], "time": "days"}
-
-
-def simulated(count, death_rate=0.0):
-    """Exponential times, with the true incidence at each of `ENDS`."""
-    rng, table = np.random.default_rng(0), clinical(count)
-    rate = np.exp(0.06 * (table["age"] - 60) + 0.8 * table["stage"].eq("III")).to_numpy() / 1500
-    times = np.column_stack(
-        [
-            rng.exponential(1 / rate),
-            rng.exponential(1 / (death_rate + 1e-12), count),
-            rng.uniform(0, 2200, count),
-        ]
-    )
-    first, both = times.argmin(axis=1), (rate + death_rate)[:, None]
-    table = table.assign(
-        days=times.min(axis=1), relapse=np.where(first == 0, "yes", "no"), dead=1 * (first == 1)
-    )
-    return table.assign(id=[f"{one:05}" for one in table.index]), rate[:, None] / both * -np.expm1(
-        -both * ENDS
-    )
 
 
 @pytest.mark.parametrize("competing", [False, True])
@@ -47,7 +27,7 @@ def test_curves_match_the_true_ones(tmp_path, competing):
     )
     results = sweep(write_study(tmp_path, table, outcomes=outcomes), alphas=[1], outcome="relapse")
     for model in ("network", "cox"):
-        risk = results.predictions.query("model == @model").pivot(
+        risk = results.predictions[results.predictions["model"] == model].pivot(
             index="patient", columns="interval", values="risk"
         )
         assert np.abs(risk - truth).mean(axis=None) < 0.035
@@ -126,3 +106,16 @@ def test_concordance_and_incidence_match_their_definitions(seed):
     np.testing.assert_allclose(
         steps, stats.ecdf(stats.CensoredData.right_censored(time, ~seen)).cdf.evaluate(steps.index)
     )
+
+
+def test_a_subgroup_with_shorter_follow_up_has_its_own_kaplan_meier_risk(tmp_path):
+    table, _ = simulated(600)
+    lost = table["stage"].eq("I") & (table.index % 2 == 0) & table["days"].gt(300)
+    table.loc[lost, ["days", "relapse"]] = [300, "no"]
+    analysis = sweep(
+        write_study(tmp_path, table, outcomes={"relapse": TIMED | {"horizon": 730}}), alphas=[1]
+    )["relapse"]
+    found = subgroups(analysis.tables[analysis.model(1)], analysis.experiment.dataset, None)
+    for (_, own), observed in zip(table.groupby("stage"), found["observed"], strict=True):
+        curve = stats.ecdf(stats.CensoredData.right_censored(own["days"], own["relapse"] == "no")).cdf
+        assert observed == pytest.approx(curve.evaluate(730))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
-from studies import clinical, run, scan_study, write_study
+from studies import clinical, run, scan_study, simulated, write_study
 
 from thc_nb import InputError, calculator, export, predict, report, select, sweep
 
@@ -150,3 +150,51 @@ def test_a_moved_folder_predicts_scans_without_its_own_and_a_model_holds_no_pati
         line.children[1].value = str(value)
     button.click()
     assert f"{expected[0]:.1%}" in answer.value
+
+
+@pytest.mark.report
+def test_only_what_the_follow_up_reaches_is_validated(tmp_path):
+    timed = {"column": "relapse", "event": ["yes"], "time": "days"}
+    outcomes = {"relapse": timed | {"intervals": [365, 730, 1095], "competing": "death"}}
+    outcomes["death"] = {"column": "dead", "event": [1], "time": "days", "horizon": 1095}
+    table = simulated(500, 1 / 2000)[0]
+    runs = sweep(write_study(tmp_path, table[:300], outcomes=outcomes), alphas=[1], outcome="relapse").folder
+    short = table[300:].copy()
+    short.loc[short["days"] > 800, ["days", "relapse", "dead"]] = [800, "no", 0]
+    for rows in (short, short.assign(dead=0)):
+        found = predict(runs, write_study(tmp_path / "new", rows, outcomes=outcomes), out=tmp_path / "out")
+        assert set(found["relapse"].metrics["interval"]) == {365, 730}
+        assert "AUC by 730" in repr(found) and "follow-up: relapse, by 1095" in repr(found)
+    with pytest.raises(InputError, match="last is censored at 800"):
+        sweep(write_study(tmp_path / "new", short, outcomes=outcomes))
+
+
+@pytest.mark.report
+def test_a_class_that_new_patients_lack_is_predicted_and_every_class_is_explained(tmp_path):
+    outcomes = {"relapse": {"column": "stage", "classes": {"a": ["I"], "b": ["II"], "c": ["III"]}}}
+    runs = sweep(write_study(tmp_path, outcomes=outcomes, cohort={"qualitative": None}), alphas=[1]).folder
+    new = clinical(20, seed=1).query("stage != 'III'")
+    found = predict(
+        runs, write_study(tmp_path / "new", new, outcomes=outcomes), out=tmp_path / "out", explain=True
+    )
+    assert set(found["relapse"].metrics["class"]) == {"a", "b"} and "0 of class c" in repr(found)
+    assert set(pd.read_csv(tmp_path / "out" / "contributions.csv")["class"]) == {"a", "b", "c"}
+
+
+def test_a_selected_model_needs_its_own_columns_alone_and_takes_a_blank_as_typical(tmp_path):
+    table = clinical(900).assign(
+        noise=np.random.default_rng(5).normal(size=900), stage=lambda rows: rows["stage"].replace("II", "I")
+    )
+    options = {
+        "cohort": {"quantitative": ["age", "noise"], "missing": ["Not Collected"]},
+        "selection": {"runs": 1, "population": 4, "generations": 2},
+    }
+    runs, new = select(write_study(tmp_path, table, **options)).folder, table[:60].drop(columns="noise")
+    with pytest.raises(InputError, match="were in the training cohort"):
+        predict(runs, write_study(tmp_path / "new", new), out=tmp_path / "out", model="LR")
+    new = new.assign(id="N" + new["id"])
+    new.loc[:2, ["age", "stage"]] = [[60, "I"], [60, "Not Collected"], [60, "III"]]
+    found = predict(runs, write_study(tmp_path / "new", new), out=tmp_path / "out", model="LR")
+    assert "LR-all is left out" in repr(found)
+    early, unknown, late = found.predictions["risk"][:3]
+    assert early < unknown < late and found.predictions["unfamiliar"][1] == "stage is missing"

@@ -111,7 +111,8 @@ def test_every_tab_draws_and_follows_its_controls(results):
         "Calculator": {},
     }
     assert list(tabs.titles) == list(changes)
-    for tabs.selected_index, (tab, own) in enumerate(zip(tabs.children, changes.values(), strict=True)):
+    for place, (tab, own) in enumerate(zip(tabs.children, changes.values(), strict=True)):
+        tabs.selected_index = place
         assert tab.children[1].value == ""
         for name, value in own.items():
             before, control(tab, name).value = pictures(tab), value

@@ -1,4 +1,5 @@
 import errno
+import io
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 from studies import BIN, ROOT, clinical, run, scan_study, stored_fits, write_study
 
-from thc_nb import InputError, demo, load_results, reconstruct, sweep
+from thc_nb import InputError, Predictions, demo, load_results, load_study, predict, reconstruct, sweep
 from thc_nb.execution.jobs import Job, run_job
 from thc_nb.store import experiments
 from thc_nb.store.experiments import FitName
@@ -95,12 +96,21 @@ def test_a_moved_study_trains_nothing_and_its_folder_opens_alone(tmp_path, phant
     )
 
 
-def test_format_1_opens_whole():
-    folder = ROOT / "tests" / "stored" / "format_1"
-    results = load_results(folder)
-    expected = pd.read_csv(folder / "predictions.csv")
-    pd.testing.assert_frame_equal(results.predictions[expected.columns], expected, check_dtype=False)
+@pytest.mark.report
+def test_format_1_opens_whole(tmp_path):
+    stored = shutil.copytree(ROOT / "tests" / "stored" / "format_1", tmp_path / "stored")
+    results = load_results(stored / "runs")
+    for name in ("predictions", "selection", "comparison"):
+        expected = pd.read_csv(stored / "runs" / f"{name}.csv")
+        found = pd.read_csv(io.StringIO(getattr(results, name).to_csv()))
+        pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False)
     assert reconstruct(results["recurrence"], 2.3).rebuilt.shape == (8, 8, 8)
+    assert load_study(stored).outcomes == results.study.outcomes
+    expected = pd.read_csv(stored / "predicted" / "predictions.csv")["risk"]
+    np.testing.assert_allclose(Predictions.load(stored / "predicted").predictions["risk"], expected)
+    for source in ("runs", "model.safetensors"):
+        found = predict(stored / source, stored / "new", out=tmp_path / "out")
+        np.testing.assert_allclose(found.predictions["risk"], expected, atol=1e-4)
 
 
 def test_folders_that_are_not_ours_are_left_alone(tmp_path):

@@ -37,7 +37,7 @@ def commands(code):
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """The programs of an environment that has the wheel, built from the sdist, and borrows only its dependencies."""
+    """The programs of an environment with the wheel, built from the sdist. It borrows the dependencies."""
     folder = tmp_path_factory.mktemp("wheel")
     done = run("python", "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
     assert done.returncode == 0, done.stderr

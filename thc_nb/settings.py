@@ -39,7 +39,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Values = Annotated[tuple[str, ...], BeforeValidator(lambda given: [str(value) for value in _listed(given)])]
 Positive = Annotated[float, Field(gt=0, strict=True)]
 
-# %% ../nbs/03_settings.ipynb #7b2aca5e
+# %% ../nbs/03_settings.ipynb #e3bcb463
 class CohortSettings(Section):
     "Where the patients are, and which columns may predict."
 
@@ -61,6 +61,8 @@ class CohortSettings(Section):
         predictors = self.quantitative + self.qualitative
         if twice := sorted({name for name in predictors if predictors.count(name) > 1}):
             raise ValueError(f"{quoted(twice)} is listed twice. List each predictor once.")
+        if self.id.casefold() in map(str.casefold, predictors):
+            raise ValueError(f'"{self.id}" is the identifier, and cannot be a predictor too.')
         if (self.masks and not self.scans) or (self.roi and not self.masks):
             raise ValueError("masks needs scans, and roi needs masks.")
         for pattern in (self.scans, self.masks):

@@ -26,7 +26,7 @@ from thc_nb.settings import (
     TrainingSettings,
 )
 
-# %% ../nbs/04_study.ipynb #6b8036a2
+# %% ../nbs/04_study.ipynb #188fdc59
 StrPath = str | PathLike[str]
 
 
@@ -77,6 +77,10 @@ class Study(Section):
         return {key: one for part in outcome.any_of for key, one in self.parts(part).items()} or {
             name: outcome
         }
+
+    def ends(self, name: str) -> tuple[float, ...]:
+        "The times by which an outcome is counted."
+        return tuple(sorted({end for part in self.parts(name).values() for end in part.ends}))
 
     @property
     def path(self) -> Path:

@@ -5,28 +5,30 @@
 # %% auto #0
 __all__ = ['predict']
 
-# %% ../../nbs/commands/05_predicting.ipynb #977389a8
+# %% ../../nbs/commands/05_predicting.ipynb #b49ff0a3
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy.special import logit
 
+from ..cells import tidy
 from ..data.cohort import Cohort, read_cohort
+from ..data.tables import read_sheet
 from ..errors import InputError, Problems, quoted
 from ..prediction.ensemble import mean_risk
 from ..prediction.model_files import load_predictors
 from ..prediction.predictor import Predictor, definition
-from ..prediction.validation import STORED, Prediction, Predictions
+from ..prediction.validation import STORED, Prediction, Predictions, judged_views
 from ..progress import notify
 from ..reports.folders import write_explanations, write_predictions
 from ..stats.survival import concordance
 from ..store.manifest import REBUILT
 from ..study import StrPath, Study, load_study
 
-# %% ../../nbs/commands/05_predicting.ipynb #6f9733f9
+# %% ../../nbs/commands/05_predicting.ipynb #adc43126
 def _as_the_models_read(study: Study, predictors: list[Predictor]) -> Study:
-    "`study` with the models' columns and images. A validation needs the baselines' columns too."
+    "`study` with the models' columns and images. A validation takes the baselines' too, if it has them."
     cards, settings = [one.card for one in predictors], study.cohort
     if study.outcomes and not any(card.outcome in study.outcomes for card in cards):
         raise InputError(
@@ -45,17 +47,23 @@ def _as_the_models_read(study: Study, predictors: list[Predictor]) -> Study:
                 raise InputError(
                     f"{study.path.name} has no cohort.{key}, and the model was trained with them. Add it."
                 )
-    names = {
-        name
-        for one in predictors
-        for name in ([*one.card.ranges, *one.card.states] if study.outcomes else one.variables)
-    }
+    names = {name for one in predictors for name in one.variables}
+    if study.outcomes:
+        headers = read_sheet(study.path.parent / Path(settings.table).expanduser(), settings.id).cells.columns
+        present = {header.casefold() for header in headers}
+        names |= {
+            name
+            for card in cards
+            for name in [*card.ranges, *card.states]
+            if tidy(name).casefold() in present
+        }
     images = next((card.images for card in cards if card.images), None)
     cohort = {
         "quantitative": tuple(name for name in cards[0].ranges if name in names),
         "qualitative": tuple(name for name in cards[0].states if name in names),
         "scans": settings.scans if images else None,
         "masks": settings.masks if any(card.masks for card in cards) else None,
+        "missing": (*settings.missing, *cards[0].missing),
         "fold": None,
     }
     return study.model_copy(
@@ -70,25 +78,34 @@ def _prediction(predictor: Predictor, cohort: Cohort, folder: Path) -> Predictio
     everyone, counted = replace(everyone, kind=card.kind), np.flatnonzero(usable)
     if card.images is None:
         everyone = replace(everyone, patients=everyone.patients[["patient", "group", "label", "time"]])
-    kinds = (everyone.take(counted).patients["label"].value_counts() >= 2).sum()
-    if known and kinds < max(2, len(card.kind.classes)):
-        notify(f"{card.outcome} has too few patients of some kind to validate on. They are only predicted.")
-        known, counted = False, counted[:0]
-    tested = everyone.take(counted)
+    notes, tested = [], everyone.take(counted)
+    judged, columns = judged_views(tested) if known else [], {*everyone.quantitative, *everyone.qualitative}
+    if known and (left := [view for view in range(len(card.kind.views)) if view not in judged]):
+        which = "; ".join(card.outcome + card.kind.named(view) for view in left)
+        notes.append(
+            f"Not validated, for too few patients with and without it, or too short a follow-up: {which}."
+        )
+    known, counted = bool(judged), counted if judged else counted[:0]
     if known:
-        card.marks.refuse_overlap(tested, Path(cohort.study.cohort.table).name)
-    risks = {
-        model: mean_risk(members, everyone, folder)
-        for model, members in predictor.members.items()
-        if known or model == card.model
-    }
+        whole = columns >= {*card.ranges, *card.states} or not card.own_marks
+        marks, compared = (
+            (card.marks, [*card.ranges, *card.states]) if whole else (card.own_marks, predictor.variables)
+        )
+        assert marks
+        marks.refuse_overlap(tested.only(compared), Path(cohort.study.cohort.table).name)
+    risks = {}
+    for model, members in predictor.members.items():
+        if not columns >= set(members[0].encoder.variables):
+            notes += [f"{model} is left out, since the table lacks some of its columns."] * known
+        elif known or model == card.model:
+            risks[model] = mean_risk(members, everyone, folder)
     ranking = {
         model: concordance(tested.label, tested.time, logit(risk[counted]))
         for model, risk in risks.items()
         if known and card.kind.intervals
     }
     flow = cohort.flow(card.outcome) if known else {}
-    return Prediction(card, everyone, risks, predictor.unfamiliar(everyone), counted, flow, ranking)
+    return Prediction(card, everyone, risks, predictor.unfamiliar(everyone), counted, flow, ranking, notes)
 
 
 def predict(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['calculator_of', 'calculator']
 
-# %% ../../nbs/dashboards/03_calculators.ipynb #df40006c
+# %% ../../nbs/dashboards/03_calculators.ipynb #9543a42e
 import glob
 import tempfile
 from collections.abc import Mapping
@@ -28,7 +28,6 @@ from ..prediction.predictor import Card, Predictor
 from ..scans.cache import Cache
 from ..study import StrPath
 from ..views.explanations import plot_contributions
-from ..views.performance import view_name
 
 # %% ../../nbs/dashboards/03_calculators.ipynb #5f55ecc9
 def _number(name: str, typed: str) -> float:
@@ -52,7 +51,7 @@ def _patient(card: Card, values: Mapping[str, str], files: Mapping[str, str], fo
     states = {name: [state] for name, state in values.items() if name in card.states}
     return Dataset(patients, pd.DataFrame(numbers, index=[0]), pd.DataFrame(states, index=[0]), card.kind)
 
-# %% ../../nbs/dashboards/03_calculators.ipynb #bd27a056
+# %% ../../nbs/dashboards/03_calculators.ipynb #ec220e7f
 def _field(card: Card, name: str) -> Widget:
     if name in card.states:
         return widgets.Dropdown(
@@ -97,8 +96,7 @@ def calculator_of(predictor: Predictor) -> Widget:
             answer.value, details.layout.display = alert(error), "none"
             return
         risks = [
-            f"Risk{escape(view_name(card.kind, view))}: <b>{risk:.1%}</b>"
-            for view, risk in enumerate(found.risk)
+            f"Risk{escape(card.kind.named(view))}: <b>{risk:.1%}</b>" for view, risk in enumerate(found.risk)
         ]
         remarks = [f"{one.variable} {one.remark}." for one in predictor.unfamiliar(patient).itertuples()]
         answer.value = styled(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Viewer', 'mistakes', 'patient_tab']
 
-# %% ../../nbs/dashboards/02_patients.ipynb #d8090558
+# %% ../../nbs/dashboards/02_patients.ipynb #0c875b3a
 import io
 from functools import partial
 from html import escape
@@ -20,6 +20,7 @@ from .parts import Panel, Picture, row, styled
 from .tabs import Controls
 from ..prediction.inspection import Reconstruction, explain
 from ..results.analysis import Analysis
+from ..results.judging import part_of
 from ..views.explanations import plot_contributions
 from ..views.slices import PLANES, layers, scale_of, slice_picture
 
@@ -90,7 +91,7 @@ class Viewer:
         strip.save(content := io.BytesIO(), "png", compress_level=1)
         self.strips[plane].value = content.getvalue()
 
-# %% ../../nbs/dashboards/02_patients.ipynb #c5d7e051
+# %% ../../nbs/dashboards/02_patients.ipynb #25bd37ff
 def mistakes(part: pd.DataFrame) -> pd.DataFrame:
     "The patients whose risk was on the wrong side of a half, worst first."
     part = part[part["repeat"] == 1]
@@ -113,9 +114,9 @@ def patient_tab(analysis: Analysis, controls: Controls) -> Panel:
 
     def draw() -> None:
         view = controls.view.value
-        part = analysis.parts(analysis.model(controls.alpha.value))[view][1]
+        part = part_of(analysis.tables[analysis.model(controls.alpha.value)], dataset, view)
         wrong = [
-            (f"{one.patient}: {one.risk:.0%}, {'event' if one.label else 'no event'}", one.Index)
+            (f"{one.patient}: {one.risk:.0%}, {'happened' if one.label else 'did not happen'}", one.Index)
             for one in mistakes(part).head(30).itertuples()
         ]
         if worst.options[1:] != tuple(wrong) or not worst.options:
@@ -125,8 +126,12 @@ def patient_tab(analysis: Analysis, controls: Controls) -> Panel:
         found = explain(analysis, patient.value, controls.alpha.value, view=view, saliency=saliency.value)
         label = part["label"].get(patient.value, np.nan)
         happened = {1: "had the event", 0: "did not have the event"}.get(np.max(label), "was censored")
+        if classes := analysis.kind.classes:
+            happened = f'is of class "{escape(classes[int(dataset.label[patient.value])])}"'
         risk = found.risk.iloc[view]
-        told = f"has a risk of <b>{risk:.1%}</b>, and " * bool(np.isfinite(risk))
+        told = f"has a risk of <b>{risk:.1%}</b>{escape(analysis.kind.named(view))}, and " * bool(
+            np.isfinite(risk)
+        )
         words.value = styled(
             f"<b>{escape(patient.label)}</b>{' (synthetic)' * found.synthetic} {told}{happened}."
         )

@@ -27,7 +27,7 @@ from ..study import Study
 MAX_CATEGORIES = 500  # in one column
 MAX_INPUTS = 2_000  # quantitative columns and categories together
 
-# %% ../../nbs/data/09_checks.ipynb #6b2c11e2
+# %% ../../nbs/data/09_checks.ipynb #77097700
 def _check_columns(cohort: Cohort, problems: Problems) -> None:
     table = Path(cohort.study.cohort.table).name
     states = cohort.qualitative.nunique()
@@ -35,6 +35,14 @@ def _check_columns(cohort: Cohort, problems: Problems) -> None:
         problems.errors.append(
             f'{table}: "{name}" has {count:,} categories, and the limit is {MAX_CATEGORIES}. '
             "If it holds numbers, list it under cohort.quantitative."
+        )
+    for name, count in states[
+        (states <= MAX_CATEGORIES) & (states > max(20, len(cohort.patients) / 2))
+    ].items():
+        problems.errors.append(
+            f'{table}: "{name}" has {count} categories among {len(cohort.patients)} patients, '
+            "so it would name them in a report. "
+            "Remove it or, if it holds numbers, list it under cohort.quantitative."
         )
     if (inputs := states[states <= MAX_CATEGORIES].sum() + cohort.quantitative.shape[1]) > MAX_INPUTS:
         problems.errors.append(
@@ -122,7 +130,17 @@ def _check_giveaways(study: Study, name: str, dataset: Dataset, problems: Proble
                     f"{start} predicts {name} suspiciously well. Was it known before the outcome?"
                 )
 
-# %% ../../nbs/data/09_checks.ipynb #30865659
+# %% ../../nbs/data/09_checks.ipynb #3233df80
+def _check_follow_up(name: str, dataset: Dataset, problems: Problems) -> None:
+    if np.isnan(dataset.label).any() and np.isinf(dataset.time).sum() < 2:
+        problems.errors.append(
+            f"Fewer than two patients are followed free of {name} to its end, "
+            "so nobody can stand in for the censored. "
+            f"The last is censored at {dataset.time[np.isnan(dataset.label)].max():g}; "
+            "choose an earlier horizon or last interval."
+        )
+
+
 def _check_folds(study: Study, name: str, dataset: Dataset, problems: Problems) -> None:
     patients, given = dataset.patients, study.cohort.fold
     count = int(patients["fold"].max()) if given and len(patients) else study.training.folds
@@ -173,7 +191,7 @@ def _check_scans(cohort: Cohort, problems: Problems) -> None:
             f"Widen images.field_of_view to keep them whole.\nThe worst are {quoted(cut['patient'], 5)}."
         )
 
-# %% ../../nbs/data/09_checks.ipynb #fd0c5277
+# %% ../../nbs/data/09_checks.ipynb #fc2f823f
 def check_cohort(
     cohort: Cohort,
     problems: Problems,  # receives whatever is wrong
@@ -187,6 +205,7 @@ def check_cohort(
     for name in cohort.outcomes:
         dataset, own = cohort.dataset(name), Problems(warnings=problems.warnings)
         _check_giveaways(study, name, dataset, own)
+        _check_follow_up(name, dataset, own)
         if not (study.cohort.fold and "fold" not in dataset.patients):
             _check_folds(study, name, dataset, own)
         (problems.errors if name in wanted else problems.warnings).extend(own.errors)

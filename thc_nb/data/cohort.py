@@ -29,7 +29,7 @@ from ..progress import progress_bar
 from ..scans.cache import Cache, Entry
 from ..study import Study
 
-# %% ../../nbs/data/08_cohort.ipynb #45ed4392
+# %% ../../nbs/data/08_cohort.ipynb #d7cee995
 @dataclass(frozen=True)
 class Cohort:
     "Every row of the table, read. All the frames are indexed by the row's number in the file."
@@ -50,12 +50,12 @@ class Cohort:
         label, reason = self.outcomes[outcome]["label"], self.outcomes[outcome]["reason"]
         kept = reason.isin(["", *[CENSORED] * bool(self.kind(outcome).intervals)])
         left_out = {f"left out: {why}": int(count) for why, count in reason[~kept].value_counts().items()}
-        return {
-            "in the table": len(label),
-            **left_out,
-            "analysed": int(kept.sum()),
-            "events": int(label.gt(0).sum()),
+        classes = {
+            f"of class {name}": int(label.eq(place).sum())
+            for place, name in enumerate(self.kind(outcome).classes)
         }
+        counts = classes or {"events": int(label.eq(1).sum())}
+        return {"in the table": len(label), **left_out, "analysed": int(kept.sum()), **counts}
 
     def everyone(self, outcome: str | None) -> tuple[Dataset, Array]:
         "All the patients whose inputs are there, and which of them `outcome` can use."
@@ -154,7 +154,7 @@ def _scans(ids: pd.Series, study: Study, folder: Path, problems: Problems) -> pd
     columns = ["scan", "original", "extent", *["volume", "cut"] * bool(study.cohort.masks)]
     return pd.DataFrame(list(entries.values()), index=list(entries), columns=columns)
 
-# %% ../../nbs/data/08_cohort.ipynb #89c3af57
+# %% ../../nbs/data/08_cohort.ipynb #92cca439
 def read_cohort(
     study: Study,
     folder: Path,  # the run folder, which holds the cache
@@ -175,7 +175,7 @@ def read_cohort(
             qualitative[name] = categories(sheet, name, states[name] if states else ())
     for name in study.outcomes:
         with problems.gather():
-            outcomes[name] = read_outcome(sheet, study, name)
+            outcomes[name] = read_outcome(sheet, study, name, whole=states is None)
     if settings.scans:
         needed = patients["patient"].ne("")  # a new patient needs no outcome
         if states is None and len(outcomes) == len(study.outcomes):

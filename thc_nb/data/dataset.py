@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Dataset']
 
-# %% ../../nbs/data/05_dataset.ipynb #2cec65dc
+# %% ../../nbs/data/05_dataset.ipynb #965a6c21
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from ..cells import category
 from .kinds import Kind
 from ..files import fingerprint
 
-# %% ../../nbs/data/05_dataset.ipynb #55f73c1e
+# %% ../../nbs/data/05_dataset.ipynb #fc7dca93
 _FRAMES = ("patients", "quantitative", "qualitative")
 
 
@@ -49,6 +50,12 @@ class Dataset:
         "Some of the patients."
         return replace(
             self, **{part: getattr(self, part).iloc[rows].reset_index(drop=True) for part in _FRAMES}
+        )
+
+    def only(self, columns: Sequence[str]) -> Self:
+        "With some of the clinical columns."
+        return replace(
+            self, quantitative=self.quantitative.filter(columns), qualitative=self.qualitative.filter(columns)
         )
 
     @property

@@ -11,12 +11,13 @@ import pandas as pd
 
 from .dataset import Dataset
 
-# %% ../../nbs/data/11_description.ipynb #bcb8e3d2
+# %% ../../nbs/data/11_description.ipynb #25408466
 def flow_table(flows: dict[str, dict[str, int]]) -> pd.DataFrame:
     "One column for each outcome, from the cohort's `flow`."
     table = pd.DataFrame(flows).fillna(0).astype(int)
     reasons = sorted(row for row in table.index if row.startswith("left out"))
-    return table.loc[["in the table", *reasons, "analysed", "events"]]
+    first = ["in the table", *reasons, "analysed"]
+    return table.loc[[*first, *table.index.drop(first)]]
 
 
 def flow_sentence(flow: dict[str, int]) -> str:
@@ -26,10 +27,12 @@ def flow_sentence(flow: dict[str, int]) -> str:
         for row, count in flow.items()
         if row.startswith("left out")
     ]
+    counts = ", ".join(
+        f"{count:,} {row}" for row, count in flow.items() if row.startswith(("events", "of class"))
+    )
     left_out = f" Left out: {', '.join(reasons)}." if reasons else ""
     return (
-        f"{flow['analysed']:,} of {flow['in the table']:,} patients were analysed, "
-        f"with {flow['events']:,} events.{left_out}"
+        f"{flow['analysed']:,} of {flow['in the table']:,} patients were analysed, with {counts}.{left_out}"
     )
 
 # %% ../../nbs/data/11_description.ipynb #c3e1976d

@@ -17,7 +17,7 @@ from ..arrays import Array
 from ..cells import category
 from .dataset import Dataset
 
-# %% ../../nbs/data/07_encoding.ipynb #587f1d52
+# %% ../../nbs/data/07_encoding.ipynb #15f49173
 def _scale_of(values: Array, unit: bool = False) -> list[float]:
     known = values[~np.isnan(values)]
     if not known.size or not np.ptp(known):
@@ -36,11 +36,11 @@ def _states(column: pd.Series) -> Array:
     return np.asarray(np.array([category(cell) for cell in cells], str)[codes])
 
 
-def _indicators(states: Array, shares: dict[str, float]) -> Array:
+def _indicators(states: Array, shares: dict[str, float], centred: bool) -> Array:
     names = sorted(shares)
-    hot = states[:, None] == np.array(names)
-    centred = (hot - np.array([shares[name] for name in names])) * hot.any(axis=1, keepdims=True)
-    return np.asarray(centred[:, 1:] if len(names) == 2 else centred)
+    hot, typical = states[:, None] == np.array(names), np.array([shares[name] for name in names])
+    inputs = np.where(hot.any(axis=1, keepdims=True), hot, typical) - typical * centred
+    return np.asarray(inputs[:, 1:] if len(names) == 2 else inputs)
 
 
 VOLUME = "tumour volume"
@@ -53,6 +53,7 @@ class Encoder:
     scales: dict[str, list[float]]  # the median, mean and 1 / SD of each quantitative column
     shares: dict[str, dict[str, float]]  # the share of each state of each qualitative column
     volume: list[float] | None  # the scale of log volume, which is the last input
+    centred: bool = True
 
     @classmethod
     def learn(
@@ -67,12 +68,13 @@ class Encoder:
             }
             for name, column in dataset.qualitative.items():
                 states, counts = np.unique(_states(column)[rows], return_counts=True)
-                shares[name] = dict(
-                    zip(states.tolist(), (counts / len(rows) * (not unit)).tolist(), strict=True)
-                )
+                shares[name] = dict(zip(states.tolist(), (counts / len(rows)).tolist(), strict=True))
         sized = volume and dataset.has_masks
         return cls(
-            scales, shares, _scale_of(np.log(dataset.patients["volume"].to_numpy()[rows])) if sized else None
+            scales,
+            shares,
+            _scale_of(np.log(dataset.patients["volume"].to_numpy()[rows])) if sized else None,
+            not unit,
         )
 
     @property
@@ -102,7 +104,8 @@ class Encoder:
             _scaled(dataset.quantitative[name].to_numpy(), self.scales[name]) for name in sorted(self.scales)
         ]
         inputs += [
-            _indicators(_states(dataset.qualitative[name]), self.shares[name]) for name in sorted(self.shares)
+            _indicators(_states(dataset.qualitative[name]), self.shares[name], self.centred)
+            for name in sorted(self.shares)
         ]
         if self.volume:
             inputs.append(_scaled(np.log(dataset.patients["volume"].to_numpy()), self.volume))

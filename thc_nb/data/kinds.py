@@ -16,7 +16,7 @@ from ..stats.calibration import Calibration
 from ..stats.censoring import censoring_weights
 from ..stats.scores import COUNTS_CALLS, average, collapsed, ratio, score
 
-# %% ../../nbs/data/04_kinds.ipynb #a6a258dc
+# %% ../../nbs/data/04_kinds.ipynb #be28e4aa
 @dataclass(frozen=True)
 class Kind:
     "The form of an outcome. The default is yes or no."
@@ -38,6 +38,11 @@ class Kind:
     @property
     def views(self) -> tuple[float | str | None, ...]:
         return self.intervals or self.classes or (None,)
+
+    def named(self, view: int) -> str:
+        "What to add to an outcome's name, for one of its intervals or classes."
+        which = self.views[view]
+        return f", by {which:g}" if self.intervals else f', class "{which}"' if self.classes else ""
 
     def answers(self, label: Array, time: Array) -> Array:
         "What is learned from, as `(patient, question, answer)`: the weight with which each answer was given."

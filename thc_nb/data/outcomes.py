@@ -19,8 +19,8 @@ from ..study import Study
 # %% ../../nbs/data/03_outcomes.ipynb #dd1aa182
 CENSORED = "censored before the horizon"
 
-# %% ../../nbs/data/03_outcomes.ipynb #91b7a42b
-def _status(sheet: Sheet, name: str, outcome: OutcomeSettings) -> tuple[pd.Series, pd.Series]:
+# %% ../../nbs/data/03_outcomes.ipynb #7380011e
+def _status(sheet: Sheet, name: str, outcome: OutcomeSettings, whole: bool) -> tuple[pd.Series, pd.Series]:
     "Each row's answer, as 0 for no event or the place of its class, and why it is left out if it is."
     column, answers = (
         str(outcome.column),
@@ -42,7 +42,7 @@ def _status(sheet: Sheet, name: str, outcome: OutcomeSettings) -> tuple[pd.Serie
     for place, (key, values) in enumerate(answers.items()):
         if "*" in values and (outcome.classes or not place):
             claims[:, place] |= ~claims.any(axis=1)
-        if (outcome.classes or place) and not claims[:, place].any():
+        if whole and (outcome.classes or place) and not claims[:, place].any():
             raise InputError(
                 f'{sheet.name}: "{column}" is never {quoted(values)}. Its values are '
                 f"{quoted(typed.value_counts().index)}; correct "
@@ -68,7 +68,7 @@ def _follow_up(sheet: Sheet, time: str | Dates, event: pd.Series, order: str | N
     )
     return (happened.where(event, last_seen) - start).dt.days.astype(float)
 
-# %% ../../nbs/data/03_outcomes.ipynb #af1902cf
+# %% ../../nbs/data/03_outcomes.ipynb #13a5291a
 def _any_of(parts: list[pd.DataFrame]) -> pd.DataFrame:
     label, time, reason = (
         pd.concat([part[key] for part in parts], axis=1) for key in ("label", "time", "reason")
@@ -81,18 +81,23 @@ def _any_of(parts: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame({"label": event.astype(float).where(why == ""), "time": when, "reason": why})
 
 
-def read_outcome(sheet: Sheet, study: Study, name: str) -> pd.DataFrame:
+def read_outcome(
+    sheet: Sheet,
+    study: Study,
+    name: str,
+    whole: bool = True,  # whether the event, or each class, must occur. New patients may lack some
+) -> pd.DataFrame:
     "The `label`, `time` and `reason` of each row of the table."
     outcome = study.outcomes[name]
     if outcome.any_of:
-        return _any_of([read_outcome(sheet, study, part) for part in outcome.any_of])
-    answer, reason = _status(sheet, name, outcome)
+        return _any_of([read_outcome(sheet, study, part, whole) for part in outcome.any_of])
+    answer, reason = _status(sheet, name, outcome, whole)
     time, event, order = pd.Series(0.0, answer.index), answer.gt(0), study.cohort.date_order
     rival = pd.Series(False, answer.index)
     if outcome.time is not None:
         time, end = _follow_up(sheet, outcome.time, event, order), outcome.ends[-1]
         if outcome.competing and (other := study.outcomes[outcome.competing]).time:
-            happened = _status(sheet, outcome.competing, other)[0].gt(0)
+            happened = _status(sheet, outcome.competing, other, whole)[0].gt(0)
             when = _follow_up(sheet, other.time, happened, order)
             rival = happened & (when <= end) & ~(event & ~(time > when))
             time, event = time.mask(rival, when), event & ~rival

@@ -23,7 +23,7 @@ from ..results.analysis import Analysis
 from ..scans.cache import cached_mask
 from ..settings import ImageSettings
 
-# %% ../../nbs/prediction/07_inspection.ipynb #f7165ac2
+# %% ../../nbs/prediction/07_inspection.ipynb #6fe56338
 @dataclass(frozen=True, repr=False)
 class Reconstruction:
     "A prepared scan in HU, and what there is to show with it."
@@ -68,7 +68,8 @@ class _Case:
             self.patient.patients.iloc[0],
         )
         low, high = window = self.images.window
-        found = Reconstruction(self.title, self.synthetic, row["extent"], window, low + voxels * (high - low))
+        title = self.title + self.patient.kind.named(view) * salient
+        found = Reconstruction(title, self.synthetic, row["extent"], window, low + voxels * (high - low))
         if self.patient.has_masks:
             found = replace(found, mask=cached_mask(self.folder, row["scan"], row["volume"], voxels.shape))
         if self.rebuilds:
@@ -85,7 +86,7 @@ class _Case:
         risk = pd.Series(mean_risk(self.members, self.patient, self.folder)[0], self.patient.kind.views)
         scan = self.scan(salient, view) if self.members[0].sees_scans else None
         parts = contributions(self.members, self.patient, self.folder, view)
-        return Explanation(self.title, self.synthetic, risk, parts, scan)
+        return Explanation(self.title + self.patient.kind.named(view), self.synthetic, risk, parts, scan)
 
 # %% ../../nbs/prediction/07_inspection.ipynb #742e98e2
 def _held_out(analysis: Analysis, alpha: float | None, patient: str | int | None) -> _Case:

@@ -16,7 +16,7 @@ from ..store.manifest import FORMAT, require_format
 from ..store.records import Record, prefixed, versions
 from ..study import StrPath
 
-# %% ../../nbs/prediction/03_model_files.ipynb #4df3d7f2
+# %% ../../nbs/prediction/03_model_files.ipynb #d66e989d
 def write_predictors(predictors: list[Predictor], file: Path) -> None:
     "Write a model file, unless that would overwrite anything else."
     if file.exists() and not ((old := Record.read(file)) and "predictors" in old.note):
@@ -24,7 +24,12 @@ def write_predictors(predictors: list[Predictor], file: Path) -> None:
     notes = []
     arrays: dict[str, Array] = {}
     for place, one in enumerate(predictors):
-        card = one.card.model_copy(update={"marks": one.card.marks.blurred()})
+        card = one.card.model_copy(
+            update={
+                "marks": one.card.marks.blurred(),
+                "own_marks": one.card.own_marks and one.card.own_marks.blurred(),
+            }
+        )
         fits = {model: [record.note for record in records] for model, records in one.records.items()}
         notes.append({"card": card.model_dump(mode="json"), "fits": fits})
         for model, records in one.records.items():

@@ -17,7 +17,7 @@ from ..data.dataset import Dataset
 from ..errors import InputError, quoted
 from ..files import fingerprint
 
-# %% ../../nbs/prediction/02_overlap.ipynb #b8714a97
+# %% ../../nbs/prediction/02_overlap.ipynb #7ec6962e
 def _marks(dataset: Dataset) -> list[tuple[str, int]]:
     "Each mark, after its patient."
     ids, numbers = dataset.patients["patient"], dataset.quantitative.sort_index(axis=1).map("{:.6g}".format)
@@ -57,5 +57,6 @@ class Marks(BaseModel, frozen=True):
             who = f"patients {quoted(dict.fromkeys(matches))}" if self.exact else "many of these patients"
             raise InputError(
                 f"{table}: {who} were in the training cohort, so they cannot validate the model. "
-                "Remove them or, to predict without validating, remove the outcomes from the study file."
+                "Remove them or, to predict without validating, remove the outcomes from the study file. "
+                "If they are other people with the same identifiers and values, give them other identifiers."
             )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['definition', 'Card', 'Predictor', 'predictors_of']
 
-# %% ../../nbs/prediction/01_predictor.ipynb #f8afcf92
+# %% ../../nbs/prediction/01_predictor.ipynb #9752e71b
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from ..alphas import SHANNON
 from ..cells import category
 from ..data.dataset import Dataset
+from ..data.encoding import Encoder
 from ..data.kinds import Kind
 from ..errors import InputError, suggest
 from .ensemble import Member
@@ -28,11 +29,11 @@ from ..store.experiments import NETWORK
 from ..store.records import Record
 from ..study import Study
 
-# %% ../../nbs/prediction/01_predictor.ipynb #d83d2341
+# %% ../../nbs/prediction/01_predictor.ipynb #8a8d45e6
 def definition(study: Study, outcome: str) -> str:
     "What an outcome must have in common with a model's, for it to be a test of that model."
     parts = study.parts(outcome)
-    first, ends = next(iter(parts.values())), sorted({end for part in parts.values() for end in part.ends})
+    first, ends = next(iter(parts.values())), study.ends(outcome)
     if first.classes:
         return f"the classes {', '.join(first.classes)}"
     when = (
@@ -61,7 +62,10 @@ class Card(BaseModel, frozen=True):
     ranges: dict[str, tuple[float, float] | None]  # of each quantitative column; None if it was empty
     states: dict[str, list[str]]  # of each qualitative one
     volumes: tuple[float, float] | None
+    missing: tuple[str, ...]  # what else meant a missing value
+    ends: tuple[float, ...]  # the horizon, or those of the intervals
     marks: Marks
+    own_marks: Marks | None  # of a selected model's variables alone, for a table that lacks the rest
 
     @property
     def title(self) -> str:
@@ -114,7 +118,7 @@ class Predictor:
             ]
         return pd.DataFrame(found, columns=["row", "variable", "remark"])
 
-# %% ../../nbs/prediction/01_predictor.ipynb #eea384b1
+# %% ../../nbs/prediction/01_predictor.ipynb #191f4bd1
 def _bare(record: Record) -> Record:
     "A fit without what it says of any patient."
     note = {key: record.note[key] for key in ("encoder", "calibration")}
@@ -174,7 +178,12 @@ def _predictor(results: Results, outcome: str, alpha: float | None, model: str |
         ranges={name: _span(column) for name, column in dataset.quantitative.items()},
         states={name: sorted(column.unique()) for name, column in dataset.qualitative.items()},
         volumes=_span(dataset.patients["volume"]) if dataset.has_masks else None,
+        missing=results.study.cohort.missing,
+        ends=results.study.ends(outcome),
         marks=Marks.of(dataset),
+        own_marks=Marks.of(dataset.only(Encoder(**records[model][0].note["encoder"]).variables))
+        if model in MODELS
+        else None,
     )
     return Predictor(
         card, {name: [_bare(one) for one in records[name]] for name in dict.fromkeys([model, *records])}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_page', 'validation_page']
 
-# %% ../../nbs/reports/03_contents.ipynb #cbf1ad52
+# %% ../../nbs/reports/03_contents.ipynb #94983691
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -26,13 +26,13 @@ from ..results.judging import subgroups
 from ..results.run import Results
 from ..results.selections import Selection
 from ..views.explanations import plot_importance
-from ..views.performance import plot_performance, view_name
+from ..views.performance import plot_performance
 from ..views.selections import plot_comparison, plot_odds_ratios, plot_selection
 from ..views.slices import plot_reconstruction
 from ..views.survival import has_times, plot_survival
 from ..views.sweeps import plot_history, plot_sweep
 
-# %% ../../nbs/reports/03_contents.ipynb #be5cb0ed
+# %% ../../nbs/reports/03_contents.ipynb #b66117ee
 def _patients(page: Page, flows: dict[str, dict[str, int]], datasets: Mapping[str, Dataset]) -> None:
     page.heading("Patients")
     flow = flow_table(flows)
@@ -64,16 +64,17 @@ def _judged(page: Page, name: str, source: Analysis | Prediction) -> None:
     else:
         dataset, table, metrics = source.dataset, next(iter(source.tables.values())), source.metrics
     kind = dataset.kind
+    views = list(range(len(kind.views))) if isinstance(source, Analysis) else source.judged
     caption = (
         "Metrics and 95% intervals. Calls are at a logit of 0, and net benefit at the cohort's own risk."
     )
     page.table(f"metrics-{name}", metrics, caption, _with_intervals(metrics, kind.column))
-    for view in range(len(kind.classes)) or [-1]:
+    for view in views if kind.classes else views[-1:]:
         own = f"{view + 1}-{name}" if kind.classes else name
         caption = "Discrimination, calibration with 95% intervals, net benefit, risks and calls."
         page.figure(f"performance-{own}", plot_performance(source, view=view), caption)
         caption = (
-            f"Subgroups of ten patients or more{view_name(kind, view)}: "
+            f"Subgroups of ten patients or more{kind.named(view)}: "
             "observed and mean predicted risk, and the AUC with its 95% interval."
         )
         page.table(f"subgroups-{own}", subgroups(table, dataset, kind.views[view]), caption)

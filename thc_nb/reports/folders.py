@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['write_results', 'write_predictions', 'write_explanations']
 
-# %% ../../nbs/reports/04_folders.ipynb #52e9227a
+# %% ../../nbs/reports/04_folders.ipynb #328c3432
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,7 @@ def write_results(
     stamp = fingerprint(__version__, texts, results.manifest.model_dump_json())
     _write_report(results.folder, None if anew else stamp, build)
 
-# %% ../../nbs/reports/04_folders.ipynb #c7c56ec7
+# %% ../../nbs/reports/04_folders.ipynb #7dcaffbf
 def write_predictions(found: Predictions) -> None:
     "Write the risks, any validation, and the report."
     from thc_nb.reports.contents import validation_page
@@ -88,21 +89,18 @@ def write_explanations(found: Predictions, predictors: Sequence[Predictor]) -> N
     for predictor in predictors:
         from thc_nb.views.slices import plot_reconstruction
 
-        outcome = predictor.card.outcome
+        outcome, kind = predictor.card.outcome, predictor.card.kind
         everyone = found[outcome].everyone
-        ids = everyone.patients["patient"]
-        with progress_bar("Explaining", len(ids)) as bar:
-            for row, patient in ids.items():
-                one = explain_new(predictor, everyone.take(np.array([row])), found.folder)
-                tables.append(
-                    one.contributions.rename_axis("variable")
-                    .reset_index()
-                    .assign(patient=patient, outcome=outcome)
-                )
+        ids, views = everyone.patients["patient"], range(len(kind.classes)) or [len(kind.views) - 1]
+        with progress_bar("Explaining", len(ids) * len(views)) as bar:
+            for (row, patient), view in product(ids.items(), views):
+                one = explain_new(predictor, everyone.take(np.array([row])), found.folder, view)
+                front = {"patient": patient, "outcome": outcome, "variable": one.contributions.index}
+                which = {kind.column: kind.views[view]} if kind.column else {}
+                tables.append(pd.DataFrame(front | {"contribution": one.contributions.to_numpy()} | which))
                 if one.scan:
-                    name = file_name(patient if ids.is_unique else f"{patient} {row}")
-                    file = found.folder / "saliency" / f"{file_name(outcome)}--{name}.png"
+                    names = [outcome + kind.named(view), patient if ids.is_unique else f"{patient} {row}"]
+                    file = found.folder / "saliency" / f"{'--'.join(map(file_name, names))}.png"
                     write_atomically(file, plot_reconstruction(one.scan).content())
                 bar.update()
-    columns = ["patient", "outcome", "variable", "contribution"]
-    _write_texts(found.folder, {"contributions.csv": as_csv(pd.concat(tables)[columns]) if tables else None})
+    _write_texts(found.folder, {"contributions.csv": as_csv(pd.concat(tables)) if tables else None})

@@ -17,15 +17,15 @@ from ..results.analysis import Analysis
 from ..stats.survival import incidence
 from .style import BLUE, GREY, RED, Plot, drawing
 
-# %% ../../nbs/views/05_survival.ipynb #37b26add
+# %% ../../nbs/views/05_survival.ipynb #89afb66e
 def has_times(dataset: Dataset) -> bool:
     "Whether the events have times, from which a curve can be drawn."
     return bool((dataset.time[dataset.label == 1] > 0).any())
 
 
-def _observed(dataset: Dataset, last: pd.DataFrame) -> pd.Series:
+def _observed(dataset: Dataset, last: pd.DataFrame, everyone: bool) -> pd.Series:
     label, time = dataset.label[last.index], dataset.time[last.index]
-    return incidence(label, time, None if dataset.kind.intervals else last["weight"].to_numpy())
+    return incidence(label, time, None if everyone else last["weight"].to_numpy())
 
 
 def plot_survival(
@@ -35,16 +35,20 @@ def plot_survival(
     "Observed and predicted curves for the thirds of risk, with the numbers at risk."
     if isinstance(source, Analysis):
         outcome, synthetic, dataset = source.outcome, source.study.synthetic, source.experiment.dataset
-        table = source.tables[source.model(source.main(model))].query("repeat == 1")
+        table, ends = (
+            source.tables[source.model(source.main(model))].query("repeat == 1"),
+            source.study.ends(outcome),
+        )
     else:
         outcome, synthetic, dataset = source.card.outcome, source.card.synthetic, source.dataset
-        table = next(iter(source.tables.values()))
+        table, ends = next(iter(source.tables.values())), source.card.ends
     if not has_times(dataset):
         raise InputError(f'"{outcome}" has no times. Give it time, with horizon or intervals.')
-    ends = dataset.kind.intervals or (dataset.time[np.isfinite(dataset.time)].max(),)
+    ends = dataset.kind.intervals or ends[-1:]
     last, risks = table.iloc[len(ends) - 1 :: len(ends)], table["risk"].to_numpy().reshape(-1, len(ends))
     order = last["risk"].fillna(last["logit"]).to_numpy()
     third = np.searchsorted(np.quantile(order, [1 / 3, 2 / 3]), order)
+    everyone = len(last) == len(dataset.patients)
     competing = np.isfinite(dataset.time[dataset.label == 0]).any()
     start, sign = (0, 1) if competing else (1, -1)
     with drawing(f"{outcome}: by third of predicted risk", synthetic, (7.5, 5)) as figure:
@@ -53,8 +57,9 @@ def plot_survival(
         ticks = [tick for tick in panel.get_xticks() if 0 <= tick <= ends[-1]]
         for place, (name, colour) in enumerate({"low": BLUE, "middle": GREY, "high": RED}.items()):
             if (rows := third == place).any():
-                steps = _observed(dataset, last[rows])
-                times, shares = [*steps.index, ends[-1]], np.append(steps, steps.iloc[-1])
+                steps = _observed(dataset, last[rows], everyone)
+                reach = min(ends[-1], dataset.time[last.index[rows]].max())
+                times, shares = [*steps.index, reach], np.append(steps, steps.iloc[-1])
                 panel.step(times, start + sign * shares, where="post", color=colour, label=f"{name} risk")
                 panel.plot(ends, start + sign * risks[rows].mean(axis=0), "o", color=colour, mfc="white")
                 for tick in ticks:
@@ -67,7 +72,7 @@ def plot_survival(
         counts.set_yticks(range(3), ["low", "middle", "high"], size="small")
         counts.set(
             xlabel="time, in the study's unit (days, if counted from dates)",
-            ylabel="at risk",
+            ylabel="at risk" if everyone else "at risk,\nuncensored",
             ylim=(2.7, -0.7),
         )
     return figure
