@@ -26,7 +26,7 @@ from ..views.explanations import plot_importance
 from ..views.survival import has_times, plot_survival
 from ..views.sweeps import plot_history
 
-# %% ../../nbs/dashboards/04_explorer.ipynb #a6ede7d7
+# %% ../../nbs/dashboards/04_explorer.ipynb #40546c89
 def _calculator_tab(results: Results, outcome: str) -> Panel:
     form = widgets.VBox()
 
@@ -63,11 +63,9 @@ class Explorer:
         self.folders = [one.folder if isinstance(one, Results) else Path(one) for one in sources]
         self.controls, self.panels = Controls(), list[Panel]()
         self.runs: list[Results] = []
-        self.outcome, self.words, self.tabs = (
-            widgets.Dropdown(description="Outcome"),
-            widgets.HTML(),
-            widgets.Tab(),
-        )
+        self.outcome = widgets.Dropdown(description="Outcome")
+        self.words = widgets.HTML()
+        self.tabs = widgets.Tab()
         refresh = widgets.Button(description="Refresh", tooltip="Read the run folder again")
         refresh.on_click(lambda _: self.load(list(self.folders)))
         self.widget = widgets.VBox([row(self.outcome, refresh), self.words, self.tabs])

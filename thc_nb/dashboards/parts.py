@@ -19,7 +19,7 @@ from ..files import file_name
 from ..results.findings import as_html
 from ..views.style import Plot
 
-# %% ../../nbs/dashboards/00_parts.ipynb #abe36d7e
+# %% ../../nbs/dashboards/00_parts.ipynb #fa6d7e84
 Widget = Any
 _TABLES = "<style>.thc td, .thc th { padding: 0 .6em; text-align: left } .thc { line-height: 1.5 }</style>"
 
@@ -42,10 +42,8 @@ class Picture:
 
     def __init__(self) -> None:
         self.plot: Plot | None = None
-        self.image, self.link = (
-            widgets.Image(layout={"max_width": "100%", "align_self": "flex-start"}),
-            widgets.HTML(),
-        )
+        self.image = widgets.Image(layout={"max_width": "100%", "align_self": "flex-start"})
+        self.link = widgets.HTML()
         buttons = [widgets.Button(description=kind, layout={"width": "5em"}) for kind in ("SVG", "PDF")]
         for button in buttons:
             button.on_click(partial(self._offer, button.description.lower()))
@@ -57,10 +55,8 @@ class Picture:
 
     def _offer(self, format: str, _: Widget) -> None:
         assert self.plot
-        content, name = (
-            base64.b64encode(self.plot.content(format)).decode(),
-            file_name(self.plot.get_suptitle()),
-        )
+        content = base64.b64encode(self.plot.content(format)).decode()
+        name = file_name(self.plot.get_suptitle())
         source = f"data:application/octet-stream;base64,{content}"
         self.link.value = (
             f'<a download="{name}.{format}" href="{source}"><u>Download the {format.upper()}</u></a>'

@@ -24,7 +24,7 @@ from ..results.judging import part_of
 from ..views.explanations import plot_contributions
 from ..views.slices import PLANES, layers, scale_of, slice_picture
 
-# %% ../../nbs/dashboards/02_patients.ipynb #416bc0b7
+# %% ../../nbs/dashboards/02_patients.ipynb #c328bbec
 _WINDOWS = {"the study's": None, "lung": (-1350, 150), "soft tissue": (-160, 240), "bone": (-450, 1050)}
 _SIDE, _GAP = 208, 4
 
@@ -34,20 +34,16 @@ class Viewer:
 
     def __init__(self) -> None:
         self.scan: Reconstruction | None = None
-        self.window, self.outline = (
-            widgets.Dropdown(options=list(_WINDOWS), description="Window"),
-            widgets.Checkbox(True, description="Outline the mask"),
-        )
+        self.window = widgets.Dropdown(options=list(_WINDOWS), description="Window")
+        self.outline = widgets.Checkbox(True, description="Outline the mask")
         self.sliders = {
             plane: widgets.IntSlider(
                 description=plane, orientation="vertical", layout={"height": f"{_SIDE}px"}
             )
             for plane in PLANES
         }
-        self.strips, self.titles = (
-            {plane: widgets.Image().add_class(f"thc-{plane}-picture") for plane in PLANES},
-            widgets.HTML(),
-        )
+        self.strips = {plane: widgets.Image().add_class(f"thc-{plane}-picture") for plane in PLANES}
+        self.titles = widgets.HTML()
         for plane, slider in self.sliders.items():
             slider.add_class(f"thc-{plane}").observe(partial(self._draw, plane), "value")
         for control in (self.window, self.outline):

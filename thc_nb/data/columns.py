@@ -20,7 +20,7 @@ from ..cells import category, decimal_marks, readings
 from .tables import Sheet, read_sheet
 from ..study import StrPath
 
-# %% ../../nbs/data/02_columns.ipynb #8e3204a3
+# %% ../../nbs/data/02_columns.ipynb #d4f26f52
 _IF_MISSING = "If it means missing, add it to cohort.missing in the study file."
 
 
@@ -39,10 +39,8 @@ def numbers(sheet: Sheet, name: str) -> pd.Series:
         elif (
             own or any("," in cell for cell in unsure) or any(re.fullmatch(r"\d{3}", cell) for cell in found)
         ):
-            fault, remedy = (
-                "which could be a decimal or thousands",
-                "Save the column with decimal points, and no mark for thousands.",
-            )
+            fault = "which could be a decimal or thousands"
+            remedy = "Save the column with decimal points, and no mark for thousands."
             raise sheet.complain(text[text.isin(unsure)], fault, remedy)
     return text.map(values).astype(float)
 

@@ -19,22 +19,18 @@ from ..study import Study
 # %% ../../nbs/data/03_outcomes.ipynb #dd1aa182
 CENSORED = "censored before the horizon"
 
-# %% ../../nbs/data/03_outcomes.ipynb #7380011e
+# %% ../../nbs/data/03_outcomes.ipynb #57250230
 def _status(sheet: Sheet, name: str, outcome: OutcomeSettings, whole: bool) -> tuple[pd.Series, pd.Series]:
     "Each row's answer, as 0 for no event or the place of its class, and why it is left out if it is."
-    column, answers = (
-        str(outcome.column),
-        outcome.classes or {"no_event": outcome.no_event or (), "event": outcome.event},
-    )
+    column = str(outcome.column)
+    answers = outcome.classes or {"no_event": outcome.no_event or (), "event": outcome.event}
     typed, text = sheet.cells[sheet.find(column)], sheet.text(column)
     as_typed, value = typed.map(category), text.map(category)
     listed = [[category(one) for one in values] for values in (*answers.values(), outcome.exclude)]
     # "" also claims NA and the like, which is how R saves a blank, unless the study lists that spelling.
     as_typed = as_typed.mask(as_typed.isin(MISSING.difference(*listed)) & value.eq(""), "")
-    claims, keys = (
-        np.column_stack([as_typed.isin(values) for values in listed]),
-        "a class" if outcome.classes else "event, no_event",
-    )
+    claims = np.column_stack([as_typed.isin(values) for values in listed])
+    keys = "a class" if outcome.classes else "event, no_event"
     if (twice := claims.sum(axis=1) > 1).any():
         raise sheet.complain(
             typed[twice], f"which outcomes.{name} lists twice", f"Keep it under one of {keys} and exclude."

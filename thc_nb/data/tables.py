@@ -147,7 +147,7 @@ def _as_text(cell: object) -> str:
 def _names(row: list[str], id: str) -> bool:
     return tidy(id).casefold() in (tidy(cell).casefold() for cell in row)
 
-# %% ../../nbs/data/01_tables.ipynb #b696e439
+# %% ../../nbs/data/01_tables.ipynb #336bfc01
 _SUMS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
@@ -191,10 +191,8 @@ def read_sheet(
     header = rows[start]
     # Some programs drop the blanks that end a row, and some add them. A row alone in that has slipped.
     widths = Counter(map(len, body.values()))
-    usual, short = (
-        max(len(header), widths.most_common(1)[0][0]),
-        sum(widths[width] for width in range(2, len(header))),
-    )
+    usual = max(len(header), widths.most_common(1)[0][0])
+    short = sum(widths[width] for width in range(2, len(header)))
     trimmed = short > 1 and all(row[-1] for row in body.values())
     for number, row in body.items():
         lost = len(row) > 1 and any(header[len(row) :]) and not trimmed

@@ -51,7 +51,7 @@ class Logistic:
         "One that gives every answer the same odds."
         return cls(np.zeros((shape[1], inputs)), np.zeros(shape), np.ones((shape[1], inputs)))
 
-# %% ../../nbs/models/00_logistic.ipynb #228920e3
+# %% ../../nbs/models/00_logistic.ipynb #5ae4fc72
 def fit_logistic(
     inputs: Array,  # from an `Encoder`; with no columns, the model is the prevalence, or the life table
     answers: Array,  # `(patient, question, answer)`, with any censoring weights
@@ -60,10 +60,8 @@ def fit_logistic(
 ) -> Logistic:
     "The mean of the fits under each prior, weighted by their evidence."
     count, rates = inputs.shape[1], base_rates(answers.sum(axis=0))
-    model, questions = (
-        Logistic.blank(count, rates.shape),
-        np.eye(len(rates))[:, : len(rates) * (len(rates) > 1)],
-    )
+    model = Logistic.blank(count, rates.shape)
+    questions = np.eye(len(rates))[:, : len(rates) * (len(rates) > 1)]
     model.intercept[:] = logit(rates)
     priors = np.array(
         [[sd] * (count - volume_last) + [1.0] * volume_last + [3.0] * questions.shape[1] for sd in _PRIOR_SDS]
@@ -71,10 +69,8 @@ def fit_logistic(
     for place in range(rates.shape[1] if count else 0):
         weight = answers[..., 0] + answers[..., place + 1]
         rows, asked = np.nonzero(weight)
-        design, label = (
-            np.hstack([inputs[rows], questions[asked]]),
-            1.0 * (answers[rows, asked, place + 1] > 0),
-        )
+        design = np.hstack([inputs[rows], questions[asked]])
+        label = 1.0 * (answers[rows, asked, place + 1] > 0)
         if 0 < label.sum() < len(label):
             evidence, fits = zip(
                 *(_fit(design, label, weight[rows, asked], prior) for prior in priors), strict=True

@@ -26,7 +26,7 @@ from ..training.outputs import table_logits
 if TYPE_CHECKING:
     from thc_nb.models.network import Network
 
-# %% ../../nbs/prediction/00_ensemble.ipynb #6b8c641c
+# %% ../../nbs/prediction/00_ensemble.ipynb #a0eccfc5
 def cached_scans(dataset: Dataset, folder: Path) -> list[Path]:
     "The prepared scans of `dataset`, in the cache of `folder`."
     files = [scan_file(folder, scan) for scan in dataset.patients["scan"]]
@@ -40,10 +40,8 @@ class Member:
 
     def __init__(self, record: Record, widths: Sequence[int], kind: Kind) -> None:
         self.record, self.widths, self.kind = record, widths, kind
-        self.encoder, self.sees_scans = (
-            Encoder(**record.note["encoder"]),
-            "weights.unet.up1.bias" in record.arrays,
-        )
+        self.encoder = Encoder(**record.note["encoder"])
+        self.sees_scans = "weights.unet.up1.bias" in record.arrays
 
     @cached_property
     def network(self) -> "Network":

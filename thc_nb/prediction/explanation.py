@@ -21,7 +21,7 @@ from ..data.encoding import VOLUME
 from .ensemble import Member
 from ..results.analysis import Analysis
 
-# %% ../../nbs/prediction/05_explanation.ipynb #4c4b9915
+# %% ../../nbs/prediction/05_explanation.ipynb #febbb769
 SCAN = "scan as a whole"
 
 
@@ -38,10 +38,8 @@ def _swapped(dataset: Dataset, name: str, donor: Dataset) -> Dataset:
         if name in dataset.qualitative
         else "patients"
     )
-    frame, column = (
-        getattr(dataset, part).copy(),
-        "volume" if name in (VOLUME, SCAN) and part == "patients" else name,
-    )
+    frame = getattr(dataset, part).copy()
+    column = "volume" if name in (VOLUME, SCAN) and part == "patients" else name
     if column in frame:
         frame[column] = getattr(donor, part)[column]
     return replace(dataset, **{part: frame})

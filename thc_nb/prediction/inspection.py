@@ -23,7 +23,7 @@ from ..results.analysis import Analysis
 from ..scans.cache import cached_mask
 from ..settings import ImageSettings
 
-# %% ../../nbs/prediction/07_inspection.ipynb #6fe56338
+# %% ../../nbs/prediction/07_inspection.ipynb #03d83ab6
 @dataclass(frozen=True, repr=False)
 class Reconstruction:
     "A prepared scan in HU, and what there is to show with it."
@@ -63,10 +63,8 @@ class _Case:
         from thc_nb.training.trained import rebuild_scan  # torch is needed from here on
 
         assert self.images
-        voxels, row = (
-            np.load(cached_scans(self.patient, self.folder)[0]).astype(np.float32),
-            self.patient.patients.iloc[0],
-        )
+        voxels = np.load(cached_scans(self.patient, self.folder)[0]).astype(np.float32)
+        row = self.patient.patients.iloc[0]
         low, high = window = self.images.window
         title = self.title + self.patient.kind.named(view) * salient
         found = Reconstruction(title, self.synthetic, row["extent"], window, low + voxels * (high - low))

@@ -163,7 +163,7 @@ class Prediction:
             lines.append(f'"{name}" is missing, or unlike any value in training, for {times:,} of them.')
         return Finding([f"{card.outcome}: {lines[0]}", *lines[1:], *self.notes], table)
 
-# %% ../../nbs/prediction/04_validation.ipynb #94d6be2c
+# %% ../../nbs/prediction/04_validation.ipynb #91d7a421
 STORED = "prediction.safetensors"
 
 
@@ -173,11 +173,9 @@ class Predictions(Mapping[str, Prediction]):
     def __init__(
         self, folder: Path, found: list[Prediction], made_with: dict[str, str] | None = None
     ) -> None:
-        self.folder, self._found, self.versions = (
-            folder,
-            {one.card.outcome: one for one in found},
-            made_with or versions(),
-        )
+        self.folder = folder
+        self._found = {one.card.outcome: one for one in found}
+        self.versions = made_with or versions()
 
     def __getitem__(self, outcome: str) -> Prediction:
         return self._found[outcome]

@@ -32,7 +32,7 @@ from ..views.slices import plot_reconstruction
 from ..views.survival import has_times, plot_survival
 from ..views.sweeps import plot_history, plot_sweep
 
-# %% ../../nbs/reports/03_contents.ipynb #b66117ee
+# %% ../../nbs/reports/03_contents.ipynb #57fd55ff
 def _patients(page: Page, flows: dict[str, dict[str, int]], datasets: Mapping[str, Dataset]) -> None:
     page.heading("Patients")
     flow = flow_table(flows)
@@ -56,11 +56,9 @@ def _with_intervals(metrics: pd.DataFrame, column: str | None) -> pd.DataFrame:
 
 def _judged(page: Page, name: str, source: Analysis | Prediction) -> None:
     if isinstance(source, Analysis):
-        dataset, table, metrics = (
-            source.experiment.dataset,
-            source.tables[source.model(source.main())],
-            source.metrics(),
-        )
+        dataset = source.experiment.dataset
+        table = source.tables[source.model(source.main())]
+        metrics = source.metrics()
     else:
         dataset, table, metrics = source.dataset, next(iter(source.tables.values())), source.metrics
     kind = dataset.kind

@@ -150,14 +150,12 @@ class Selection:
             )
         return pd.DataFrame(rows)
 
-# %% ../../nbs/results/05_selections.ipynb #627c51e3
+# %% ../../nbs/results/05_selections.ipynb #11927168
 def _verdict(selection: Selection) -> Iterator[str]:
     found = selection.comparison.set_index("model")
     networks = found.loc[["NN-varLR", "NN-varNN"]]
-    clear, cohort = (
-        networks[networks["p_delong"] < 0.025],
-        "this synthetic cohort" if selection.study.synthetic else "this cohort",
-    )
+    clear = networks[networks["p_delong"] < 0.025]
+    cohort = "this synthetic cohort" if selection.study.synthetic else "this cohort"
     better, worse = (" and ".join(clear.index[sign * clear["gain"] > 0]) for sign in (1, -1))
     start = f"{better} beat{'s' * (' ' not in better)}" if better else "No network beats"
     gains = "; ".join(

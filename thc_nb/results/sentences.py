@@ -59,7 +59,7 @@ def _against_shannon(analysis: Analysis) -> str:
         )
     return sentence
 
-# %% ../../nbs/results/04_sentences.ipynb #3e87349d
+# %% ../../nbs/results/04_sentences.ipynb #3647d4d6
 def _against_baselines(analysis: Analysis) -> str:
     network = analysis.main()
     auc = {model.name: folds["auc"].mean() for model, folds in analysis.scores.items() if not model.alpha}
@@ -105,10 +105,8 @@ def _on_the_grid(analysis: Analysis) -> Iterator[str]:
 def _cautions(analysis: Analysis) -> Iterator[str]:
     arms = analysis.summary.dropna(subset="alpha")
     if total := arms["collapsed_folds"].sum():
-        fits, where = (
-            sum(len(one) for model, one in analysis.fits.items() if model.alpha),
-            arms["alpha"][arms["collapsed_folds"] > 0],
-        )
+        fits = sum(len(one) for model, one in analysis.fits.items() if model.alpha)
+        where = arms["alpha"][arms["collapsed_folds"] > 0]
         blind = analysis.metric in COUNTS_CALLS and total > fits / 2
         yield (
             f"{total} of {fits} fits collapsed to one class, "

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PREPARATION', 'Digests', 'Entry', 'scan_file', 'mask_file', 'cached_mask', 'Cache']
 
-# %% ../../nbs/scans/05_cache.ipynb #eea824ab
+# %% ../../nbs/scans/05_cache.ipynb #21ea4361
 import hashlib
 import io
 import json
@@ -19,7 +19,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import InputError
-from ..files import fingerprint, write_atomically
+from ..files import files_in, fingerprint, write_atomically
 from ..settings import ImageSettings
 
 # %% ../../nbs/scans/05_cache.ipynb #58901632
@@ -50,12 +50,10 @@ class Digests:
     def save(self) -> None:
         write_atomically(self.index, json.dumps(self.known))
 
-# %% ../../nbs/scans/05_cache.ipynb #cc98f565
+# %% ../../nbs/scans/05_cache.ipynb #1a671ebc
 def _sources(path: Path) -> list[Path]:
-    if path.is_dir():
-        return sorted(file for file in path.rglob("*") if file.is_file())
-    if path.suffix.lower() not in (".mhd", ".nhdr", ".mha", ".nrrd"):
-        return [path]
+    if path.is_dir() or path.suffix.lower() not in (".mhd", ".nhdr", ".mha", ".nrrd"):
+        return files_in(path)
     with path.open(encoding="latin-1") as file:
         named = re.search(r"(?im)^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", file.read(65536))
     if not named or named[1].upper() == "LOCAL":

@@ -23,7 +23,7 @@ from ..store.records import Record, prefixed
 from ..training.baselines import fit_baseline
 from ..training.outputs import table_logits
 
-# %% ../../nbs/selection/03_final_models.ipynb #bc08bce4
+# %% ../../nbs/selection/03_final_models.ipynb #2e3ee2a6
 _DECAYS, _ITERATIONS = np.array([0.1, 0.2, 0.35, 0.6, 1.0, 1.6]), 80
 
 
@@ -37,10 +37,8 @@ def _networks(learning: LearningSet, subsets: Array) -> list[tuple[dict[str, Arr
         )
     rows, unseen = np.concatenate([np.flatnonzero(held) for held in thirds]), np.hstack(logits)
     best = learning.loss(unseen, rows).reshape(len(subsets), -1).argmin(axis=1)
-    everyone, prevalence = (
-        np.arange(len(learning.label)),
-        float(np.average(learning.label, weights=learning.weight)),
-    )
+    everyone = np.arange(len(learning.label))
+    prevalence = float(np.average(learning.label, weights=learning.weight))
     starts = [learning.fit(subsets, everyone, _DECAYS[best], _ITERATIONS, 0, start) for start in range(3)]
     found = []
     for place, subset in enumerate(subsets):

@@ -76,7 +76,7 @@ class LearningSet:
         "Each network's mean cross-entropy on `rows`."
         return np.asarray(losses(logits, self.label[rows], self.settings.alpha)[0].mean(axis=1))
 
-# %% ../../nbs/selection/01_learning_set.ipynb #729c472f
+# %% ../../nbs/selection/01_learning_set.ipynb #6c9d9d04
 DECAY, ITERATIONS = 0.6, 25
 
 
@@ -88,11 +88,9 @@ def validation_loss(learning: LearningSet, held: Array, subsets: Array, *draw: i
 
 def run_search(learning: LearningSet, search: str, run: int) -> Record:
     "Which variables one run of one of the `SEARCHES` chooses."
-    settings, count, draw = (
-        learning.settings,
-        len(learning.encoder.variables),
-        (SEARCHES.index(search) + 1, run),
-    )
+    settings = learning.settings
+    count = len(learning.encoder.variables)
+    draw = (SEARCHES.index(search) + 1, run)
     method, _, penalised = search.partition("+")
     held = learning.held_out(*draw)
     costs = Costs(

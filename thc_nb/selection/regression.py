@@ -89,7 +89,7 @@ def _independent(design: Array) -> Array:
         kept[place] = np.linalg.matrix_rank(design[:, [*np.flatnonzero(kept), place]]) > kept.sum()
     return kept
 
-# %% ../../nbs/selection/02_regression.ipynb #ba32798e
+# %% ../../nbs/selection/02_regression.ipynb #0aa7c336
 @dataclass(frozen=True)
 class Regression:
     "The model that is left, and how it came about."
@@ -115,10 +115,8 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array) -> Regressi
         return fit.deviance, fit.df_model
 
     def p_value(variable: str, among: tuple[str, ...]) -> float:
-        (deviance, df), (without, fewer) = (
-            likelihood(among),
-            likelihood(tuple(one for one in among if one != variable)),
-        )
+        (deviance, df) = likelihood(among)
+        (without, fewer) = likelihood(tuple(one for one in among if one != variable))
         return float(stats.chi2.sf(without - deviance, df - fewer)) if df > fewer else 1.0
 
     alone = {variable: p_value(variable, (variable,)) for variable in found}

@@ -50,7 +50,7 @@ class Calibration:
         "For a yes-or-no outcome."
         return np.asarray(expit(self.logits(logits)))
 
-# %% ../../nbs/stats/01_calibration.ipynb #a711b3a5
+# %% ../../nbs/stats/01_calibration.ipynb #e0bbda88
 def base_rates(totals: Array) -> Array:
     "From the `(question, answer)` totals, each answer's share of itself and the first. None is 0 or 1."
     totals = np.where(totals > 0, totals, 0.5)
@@ -82,10 +82,8 @@ def calibrate_answers(
     rates: Array,  # the `base_rates` of the whole training fold
 ) -> Calibration:
     "Learn the map from validation patients."
-    logits, answers = (
-        logits.astype(float).reshape(-1, *rates.shape),
-        answers / answers[:, 0].sum(axis=1).mean(),
-    )
+    logits = logits.astype(float).reshape(-1, *rates.shape)
+    answers = answers / answers[:, 0].sum(axis=1).mean()
     found = [
         _one_answer(logits[..., place], 1.0 * (given > 0), answers[..., 0] + given, rates[:, place])
         for place, given in enumerate(np.moveaxis(answers[..., 1:], 2, 0))

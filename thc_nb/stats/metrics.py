@@ -41,7 +41,7 @@ def _calibration(predictions: pd.DataFrame, slope: bool) -> list[float]:
         except (Warning, ArithmeticError, np.linalg.LinAlgError):
             return [np.nan] * 3
 
-# %% ../../nbs/stats/06_metrics.ipynb #0fb09703
+# %% ../../nbs/stats/06_metrics.ipynb #a296a780
 DRAWS = 1000
 
 
@@ -62,10 +62,8 @@ def metric_table(
 ) -> pd.DataFrame:
     "Each `metric` with its `estimate`, `low` and `high`."
     groups = pd.factorize(predictions["group"], sort=True)[0]
-    block, whole = (
-        max(1, 4_000_000 // len(groups)),
-        _scores(predictions, np.ones((1, len(groups))), threshold),
-    )
+    block = max(1, 4_000_000 // len(groups))
+    whole = _scores(predictions, np.ones((1, len(groups))), threshold)
     draws = pd.concat(
         _scores(predictions, bootstrap_counts(groups, min(block, DRAWS - done), seed=done), threshold)
         for done in range(0, DRAWS, block)

@@ -62,17 +62,15 @@ class Workplace:
     checkpoint: Path | None = None
     report: Callable[[int, float], None] = lambda epoch, share: None  # told of every step
 
-# %% ../../nbs/training/04_fit.ipynb #2a9ec9b4
+# %% ../../nbs/training/04_fit.ipynb #f1206290
 class _Fit:
     def __init__(
         self, experiment: Experiment, split: Split, alpha: float, seed: Sequence[int], place: Workplace
     ) -> None:
         dataset, self.settings, self.shape = experiment.dataset, experiment.training, experiment.images.shape
         self.split, self.seed, self.place, rows = split, seed, place, split.learning
-        self.answers, self.weighted = (
-            dataset.kind.answers(dataset.label, dataset.time),
-            training_answers(dataset, split),
-        )
+        self.answers = dataset.kind.answers(dataset.label, dataset.time)
+        self.weighted = training_answers(dataset, split)
         self.weight, self.rates = training_weights(dataset, split), base_rates(self.weighted.sum(axis=0))
         self.encoder = Encoder.learn(dataset, rows)
         inputs = self.encoder.encode(dataset)
@@ -88,10 +86,8 @@ class _Fit:
             else torch.float32
         )
         linear = fit_logistic(inputs[rows], self.answers[rows], volume_last=dataset.has_masks)
-        widths, draw = (
-            experiment.network.widths if self.scans else None,
-            np.random.default_rng(seed).integers(2**62),
-        )
+        widths = experiment.network.widths if self.scans else None
+        draw = np.random.default_rng(seed).integers(2**62)
         self.learner = Learner(
             Network(widths, linear, int(draw)).to(place.device, memory_format=torch.channels_last_3d),  # type: ignore[call-overload]
             alpha,
@@ -136,11 +132,9 @@ class _Fit:
         course, scans, place = self.course, self.scans, self.place
         done = len(course.history)
         plan = plan_epoch(self.split.learning, self.batch_size, self.shape, [*self.seed, done + 1])
-        inputs, answers, keep = (
-            self.inputs[plan.rows],
-            self._tensor(self.answers[plan.rows]),
-            self._tensor(plan.keep),
-        )
+        inputs = self.inputs[plan.rows]
+        answers = self._tensor(self.answers[plan.rows])
+        keep = self._tensor(plan.keep)
         for step in range(course.step, len(plan.rows)):
             pieces = []
             if scans:
@@ -166,10 +160,8 @@ class _Fit:
             course.history.append(self.run_epoch(course.last_epoch(*limits)))
             diverged = not np.isfinite(course.history[-1][: 3 if len(self.split.validation) else 2]).all()
             if course.improved(*limits):
-                course.best_epoch, self.best = (
-                    len(course.history),
-                    to_arrays(self.learner.average.state_dict()),
-                )
+                course.best_epoch = len(course.history)
+                self.best = to_arrays(self.learner.average.state_dict())
         restore(self.learner.average.state_dict(), self.best)
         validation, test = (
             self.logits(rows, torch.float32) for rows in (self.split.validation, self.split.test)

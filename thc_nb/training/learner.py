@@ -62,7 +62,7 @@ def image_features(
     list(each(fill, range(0, len(rows), piece)))
     return features
 
-# %% ../../nbs/training/01_learner.ipynb #3e1cad99
+# %% ../../nbs/training/01_learner.ipynb #172d042d
 WEIGHT_DECAY, GRADIENT_LIMIT = 0.01, 1.0
 
 
@@ -80,12 +80,10 @@ class Learner:
         each: Map = map,  # runs a function over the pieces of a batch
     ) -> None:
         self.network, self.average = network, deepcopy(network).eval().requires_grad_(False)
-        self.alpha, self.reconstruction_weight, self.memory, self.each = (
-            alpha,
-            reconstruction_weight,
-            memory,
-            each,
-        )
+        self.alpha = alpha
+        self.reconstruction_weight = reconstruction_weight
+        self.memory = memory
+        self.each = each
         self.weights = list(network.parameters())
         device = self.weights[0].device
         self.optimiser = torch.optim.AdamW(

@@ -113,7 +113,7 @@ def _confusion_panel(panel: Axes, name: str, part: pd.DataFrame) -> None:
     panel.set_yticks([0, 1], ["no event", "event"], rotation=90, va="center")
     panel.set(title=f"calls of {name}", xlabel="called", ylabel="observed", ylim=(1.5, -0.5))
 
-# %% ../../nbs/views/03_performance.ipynb #39540369
+# %% ../../nbs/views/03_performance.ipynb #b6dbb3bf
 def plot_performance(
     source: Analysis | Prediction,  # of a sweep, or of an external validation
     model: str | float | None = None,  # an α or a name; by default `auto`. A validation has its own
@@ -128,12 +128,10 @@ def plot_performance(
         tables = {one: source.tables[one] for one in [source.model(source.main(model)), *others]}
     else:
         view = source.judged[-1] if view == -1 else view
-        outcome, synthetic, dataset, tables = (
-            source.card.outcome,
-            source.card.synthetic,
-            source.dataset,
-            source.tables,
-        )
+        outcome = source.card.outcome
+        synthetic = source.card.synthetic
+        dataset = source.dataset
+        tables = source.tables
     names = {
         one: "Shannon" if one.alpha == SHANNON else f"α = {one.alpha:g}" if one.alpha else one.name
         for one in tables

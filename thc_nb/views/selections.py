@@ -14,14 +14,12 @@ from ..store.experiments import SEARCHES
 from .performance import calibration_panel, decision_panel, roc_panel
 from .style import BLUE, GREY, ORANGE, Plot, drawing, short
 
-# %% ../../nbs/views/04_selections.ipynb #fbcd0c11
+# %% ../../nbs/views/04_selections.ipynb #633811f4
 def plot_selection(selection: Selection, threshold: float | None = None) -> Plot:
     "How often each variable was chosen: in all, and by each search."
     table, threshold = selection.frequencies.head(40), threshold or selection.settings.threshold
-    places, shares = (
-        np.arange(len(table)),
-        table[list(SEARCHES)] / selection.settings.runs / len(selection.splits),
-    )
+    places = np.arange(len(table))
+    shares = table[list(SEARCHES)] / selection.settings.runs / len(selection.splits)
     size = (9.4, 1.7 + 0.26 * len(table))
     with drawing(
         f"{selection.outcome}: how often each variable was chosen", selection.study.synthetic, size
@@ -71,13 +69,11 @@ def plot_odds_ratios(selection: Selection) -> Plot:
         panel.minorticks_off()
     return figure
 
-# %% ../../nbs/views/04_selections.ipynb #b865d330
+# %% ../../nbs/views/04_selections.ipynb #87d57262
 def plot_comparison(selection: Selection, threshold: float | None = None) -> Plot:
     "ROC, calibration and decision curves of the models, and how `NN-varNN` moves with the threshold."
-    models, moves = (
-        {model: selection.predictions(model, threshold) for model in MODELS},
-        selection.by_threshold(),
-    )
+    models = {model: selection.predictions(model, threshold) for model in MODELS}
+    moves = selection.by_threshold()
     with drawing(f"{selection.outcome}: the test patients", selection.study.synthetic, (9.4, 7)) as figure:
         (ranking, calibration), (decision, moving) = figure.quick_grid(2, 2, wspace=0.22)
         roc_panel(ranking, models)

@@ -17,7 +17,7 @@ from ..results.analysis import Analysis
 from ..stats.survival import incidence
 from .style import BLUE, GREY, RED, Plot, drawing
 
-# %% ../../nbs/views/05_survival.ipynb #89afb66e
+# %% ../../nbs/views/05_survival.ipynb #e1cc23fc
 def has_times(dataset: Dataset) -> bool:
     "Whether the events have times, from which a curve can be drawn."
     return bool((dataset.time[dataset.label == 1] > 0).any())
@@ -35,10 +35,8 @@ def plot_survival(
     "Observed and predicted curves for the thirds of risk, with the numbers at risk."
     if isinstance(source, Analysis):
         outcome, synthetic, dataset = source.outcome, source.study.synthetic, source.experiment.dataset
-        table, ends = (
-            source.tables[source.model(source.main(model))].query("repeat == 1"),
-            source.study.ends(outcome),
-        )
+        table = source.tables[source.model(source.main(model))].query("repeat == 1")
+        ends = source.study.ends(outcome)
     else:
         outcome, synthetic, dataset = source.card.outcome, source.card.synthetic, source.dataset
         table, ends = next(iter(source.tables.values())), source.card.ends
