@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/08_package.ipynb #2561e24f
+# %% ../nbs/08_package.ipynb #919d2d20
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from thc_nb.commands.checking import check as check
+    from thc_nb.commands.drafting import init as init
     from thc_nb.commands.predicting import predict as predict
     from thc_nb.commands.reporting import report as report
     from thc_nb.commands.selecting import select as select
     from thc_nb.commands.serving import serve as serve
     from thc_nb.commands.starting import demo as demo
-    from thc_nb.commands.starting import init as init
     from thc_nb.commands.sweeping import sweep as sweep
     from thc_nb.dashboards.calculators import calculator as calculator
     from thc_nb.dashboards.explorer import dashboard as dashboard
@@ -48,16 +48,17 @@ if TYPE_CHECKING:
     from thc_nb.views.sweeps import plot_history as plot_history
     from thc_nb.views.sweeps import plot_sweep as plot_sweep
 
-# %% ../nbs/08_package.ipynb #35b48a16
+# %% ../nbs/08_package.ipynb #15503d1f
 __version__ = "0.1.0"
 
 _HOMES = {
     "commands.checking": ["check"],
+    "commands.drafting": ["init"],
     "commands.predicting": ["predict"],
     "commands.reporting": ["report"],
     "commands.selecting": ["select"],
     "commands.serving": ["serve"],
-    "commands.starting": ["demo", "init"],
+    "commands.starting": ["demo"],
     "commands.sweeping": ["sweep"],
     "dashboards.calculators": ["calculator"],
     "dashboards.explorer": ["dashboard"],

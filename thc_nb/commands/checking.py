@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Needs', 'Check', 'check']
 
-# %% ../../nbs/commands/04_checking.ipynb #8212dd5d
+# %% ../../nbs/commands/04_checking.ipynb #88743dc6
 import base64
 import math
 import shutil
@@ -24,7 +24,6 @@ from ..files import fingerprint, write_atomically
 from ..results.findings import as_html
 from ..scans.cache import scan_file
 from ..study import StrPath, load_study
-from ..views.slices import plot_contact_sheet
 
 # %% ../../nbs/commands/04_checking.ipynb #9ed39e44
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def _needs(plan: Plan) -> Needs:
     free = shutil.disk_usage(plan.folder).free
     return Needs(len(jobs), count, count * plan.worker_memory, disk, free, (least / count, most / count))
 
-# %% ../../nbs/commands/04_checking.ipynb #79370781
+# %% ../../nbs/commands/04_checking.ipynb #aa121a4e
 def _contact_sheets(plan: Plan) -> list[Path]:
     if not plan.study.cohort.scans:
         return []
@@ -78,6 +77,8 @@ def _contact_sheets(plan: Plan) -> list[Path]:
         name = fingerprint(title, page["patient"].tolist(), page["scan"].tolist(), plan.study.synthetic)[:8]
         sheets.append(plan.folder / "check" / f"scans-{len(sheets) + 1:02}-{name}.png")
         if not sheets[-1].exists():
+            from thc_nb.views.slices import plot_contact_sheet  # slow to import
+
             scans = [
                 (one.patient, np.load(scan_file(plan.folder, one.scan), mmap_mode="r"), one.extent)
                 for one in page.itertuples()
