@@ -11,7 +11,7 @@ demo: setup
 # Without Quarto the site is not built, and pytest lists its checks as skipped.
 test: setup
 	$(MAKE) --no-print-directory --jobs 2 $(if $(shell command -v quarto),docs) notebooks lint sync
-	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST)
 
 # nbdev would try to install a missing Quarto with sudo. Several Quartos at once fight over one cache.
 docs: setup

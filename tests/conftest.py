@@ -15,6 +15,12 @@ def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run the slow tests too")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left alone with one."""
+    items.sort(key=lambda item: item.path.stem not in ("test_interfaces", "test_sweep", "test_wheel"))
+    items.sort(key=lambda item: item.path.stem != "test_wheel")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--thorough"):
         pytest.skip("slow: run `make test PYTEST=--thorough`")

@@ -16,7 +16,7 @@ from ..progress import notify
 from ..results.run import Results
 from ..study import StrPath, Study, load_study
 
-# %% ../../nbs/commands/03_selecting.ipynb #d67bb3e8
+# %% ../../nbs/commands/03_selecting.ipynb #4edc2198
 MAX_VARIABLES = 200  # a stepwise search grows with their square
 
 
@@ -51,10 +51,13 @@ def select(
         )
     plan = plan_study(study, study.run_folder(out), outcome)
     if others := [name for name in outcomes if name not in plan.selections]:
-        message = f"A selection needs a yes-or-no outcome, and {quoted(others)} has intervals or classes."
+        message = (
+            "A selection needs a yes-or-no outcome, without intervals or classes. "
+            f"That rules out {quoted(others)}."
+        )
         if others == outcomes:
             raise InputError(f"{message} Add an outcome with event, and a horizon if it has a time.")
-        notify(f"{message} It is left out.")
+        notify(message)
     run_stages(
         plan, selection_jobs(plan, [name for name in outcomes if name not in others]), workers, scheduler
     )

@@ -35,7 +35,7 @@ def flow_sentence(flow: dict[str, int]) -> str:
         f"{flow['analysed']:,} of {flow['in the table']:,} patients were analysed, with {counts}.{left_out}"
     )
 
-# %% ../../nbs/data/11_description.ipynb #c3e1976d
+# %% ../../nbs/data/11_description.ipynb #12aaca64
 def _characteristics(dataset: Dataset, rows: np.ndarray) -> pd.Series:
     cells = {("patients", ""): str(rows.sum())}
     volume = [("tumour volume, ml", dataset.patients["volume"])] if dataset.has_masks else []
@@ -61,6 +61,8 @@ def cohort_table(dataset: Dataset) -> pd.DataFrame:
     "Each predictor among all the analysed patients, those with the event and those without."
     answers = dict(enumerate(dataset.kind.classes)) or {1: "event", 0: "no event"}
     groups = {"all": dataset.analysed} | {name: dataset.label == value for value, name in answers.items()}
-    if dataset.kind.intervals and np.isnan(dataset.label).any():
+    if dataset.kind.intervals:
         groups["censored"] = np.isnan(dataset.label)
-    return pd.concat({name: _characteristics(dataset, rows) for name, rows in groups.items()}, axis=1)
+    return pd.concat(
+        {name: _characteristics(dataset, rows) for name, rows in groups.items() if rows.any()}, axis=1
+    )
