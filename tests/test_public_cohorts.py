@@ -8,12 +8,17 @@ from scipy import stats
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from studies import run
 
 from thc_nb import InputError, check, load_study, sweep
+from thc_nb.commands.planning import plan_study
+from thc_nb.data.folds import split_once
+from thc_nb.selection.learning_set import LearningSet
+from thc_nb.selection.regression import select_regression
 
 FLOWS = {  # counted from the tables with pandas, or stated with the data
     "hnscc": ("locoregional", 215, 52),
@@ -117,3 +122,15 @@ def test_the_network_keeps_up_with_scikit_learns_logistic_regression(data, tmp_p
         ).cdf.evaluate(1826)
         assert tested["risk"].mean() == pytest.approx(kaplan_meier, abs=0.01)
         assert np.average(tested["label"], weights=tested["weight"]) == pytest.approx(kaplan_meier)
+
+
+@pytest.mark.parametrize("outcome", ["cancer_death_2y", "any_failure_2y"])
+def test_the_regression_stays_sound_with_many_rare_and_separated_states(data, tmp_path, outcome):
+    experiment = plan_study(load_study(data / "radcure"), tmp_path).selections[outcome]
+    dataset, split = experiment.dataset, split_once(experiment.dataset, 0, 1)
+    learning = LearningSet.of(dataset, split, experiment.selection, (0, 1))
+    found = select_regression(learning.encoder, learning.inputs, learning.label)
+    inputs, label = learning.encoder.encode(dataset)[split.test], dataset.label[split.test]
+    peer = LogisticRegression(max_iter=1000).fit(learning.inputs, learning.label).decision_function(inputs)
+    assert roc_auc_score(label, inputs @ found.linear[:-1]) > roc_auc_score(label, peer) - 0.03
+    assert found.odds_ratios[["low", "high"]].stack().between(1e-6, 1e6).all()

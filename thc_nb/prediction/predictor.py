@@ -118,7 +118,7 @@ class Predictor:
             ]
         return pd.DataFrame(found, columns=["row", "variable", "remark"])
 
-# %% ../../nbs/prediction/01_predictor.ipynb #191f4bd1
+# %% ../../nbs/prediction/01_predictor.ipynb #43a48eb6
 def _bare(record: Record) -> Record:
     "A fit without what it says of any patient."
     note = {key: record.note[key] for key in ("encoder", "calibration")}
@@ -134,7 +134,10 @@ def _predictor(results: Results, outcome: str, alpha: float | None, model: str |
         if outcome not in results.selections:
             raise InputError(f'{model} comes from `thc-nb select`, which has not been run for "{outcome}".')
         selection = results.selections[outcome]
-        experiment, model = selection.experiment, model or ("NN-varNN" if selection.kept() else "NN-varLR")
+        experiment, model = (
+            selection.experiment,
+            model or ("NN-varLR" if selection.table.query("split == 1")["selected_lr"].any() else "NN-varNN"),
+        )
         records = {name: [selection.member(name)] for name in MODELS}
     else:
         if outcome not in results:

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['SCREEN', 'STAY', 'RARE', 'Regression', 'select_regression']
 
-# %% ../../nbs/selection/02_regression.ipynb #3d7bb91a
-import warnings
+# %% ../../nbs/selection/02_regression.ipynb #7f8299c5
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,6 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
+from scipy.optimize import minimize
+from scipy.special import expit
 from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM
 
@@ -60,26 +61,39 @@ def _terms(encoder: Encoder, inputs: Array, variable: str) -> tuple[list[_Term],
     )
     return [*terms, _Term(variable, f"rare states vs {reference}", own[rare].sum(axis=0))], [note]
 
-# %% ../../nbs/selection/02_regression.ipynb #3ce917dc
-def _glm(design: Array, label: Array, weight: Array | None = None, start: Array | None = None) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # separation, which `_estimate` looks for
-        return GLM(label, design, Binomial(), var_weights=weight).fit(start, tol=1e-7)
+# %% ../../nbs/selection/02_regression.ipynb #738a62c3
+def _maximum(design: Array, label: Array, weight: Array, start: Array) -> Any:
+    "SciPy's result: the coefficients `x`, and `fun` and `hess` of minus the log-likelihood."
+    ridge = 1e-8  # too weak to move a finite estimate, and keeps the others finite
+
+    def cost(slopes: Array) -> float:
+        logits = design @ slopes
+        return float(weight @ (np.logaddexp(0, logits) - label * logits) + ridge * slopes @ slopes / 2)
+
+    def curvature(slopes: Array) -> Array:
+        risk = expit(design @ slopes)
+        return np.asarray((design.T * (weight * risk * (1 - risk))) @ design + ridge * np.eye(len(slopes)))
+
+    def gradient(slopes: Array) -> Array:
+        return np.asarray((weight * (expit(design @ slopes) - label)) @ design + ridge * slopes)
+
+    return minimize(cost, start, jac=gradient, hess=curvature, method="trust-exact", options={"gtol": 1e-6})
 
 
 def _estimate(design: Array, label: Array) -> tuple[Any, bool]:
     "The fit, and whether it had to be Firth's."
-    fit = _glm(design, label)
-    if (fit.bse * np.ptp(design, axis=0) < 100).all():
-        return fit, False
-    leverage, start = np.full(len(label), design.shape[1] / len(label)), np.zeros(design.shape[1])
-    for _ in range(100):
-        fit = _glm(design, (label + leverage / 2) / (1 + leverage), 1 + leverage, start)
-        if np.abs(fit.params - start).max() < 1e-6:
+    weight, target, start = np.ones(len(label)), label, np.zeros(design.shape[1])
+    found = _maximum(design, label, weight, start)
+    firth = bool((np.sqrt(np.diag(np.linalg.inv(found.hess))) * np.ptp(design, axis=0) > 100).any())
+    leverage = np.full(len(label), design.shape[1] / len(label))
+    for _ in range(100 * firth):
+        weight, target = 1 + leverage, (label + leverage / 2) / (1 + leverage)
+        found = _maximum(design, target, weight, start)
+        if np.abs(found.x - start).max() < 1e-5:
             break
-        start, spread = fit.params, np.sqrt(fit.mu * (1 - fit.mu))
-        leverage = (np.linalg.qr(design * spread[:, None])[0] ** 2).sum(axis=1)
-    return fit, True
+        start, risk = found.x, expit(design @ found.x)
+        leverage = (np.linalg.qr(design * np.sqrt(risk * (1 - risk))[:, None])[0] ** 2).sum(axis=1)
+    return GLM(target, design, Binomial(), var_weights=weight).fit(found.x), firth
 
 
 def _independent(design: Array) -> Array:
@@ -89,7 +103,7 @@ def _independent(design: Array) -> Array:
         kept[place] = np.linalg.matrix_rank(design[:, [*np.flatnonzero(kept), place]]) > kept.sum()
     return kept
 
-# %% ../../nbs/selection/02_regression.ipynb #0aa7c336
+# %% ../../nbs/selection/02_regression.ipynb #73541903
 @dataclass(frozen=True)
 class Regression:
     "The model that is left, and how it came about."
@@ -111,8 +125,9 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array) -> Regressi
 
     @cache
     def likelihood(variables: tuple[str, ...]) -> tuple[float, int]:
-        fit = _glm(design(variables), label)
-        return fit.deviance, fit.df_model
+        columns = design(variables)
+        found = _maximum(columns, label, np.ones(len(label)), np.zeros(columns.shape[1]))
+        return 2 * found.fun, int(np.linalg.matrix_rank(columns))
 
     def p_value(variable: str, among: tuple[str, ...]) -> float:
         (deviance, df) = likelihood(among)
