@@ -133,11 +133,34 @@ def test_warnings_and_counted_exclusions(tmp_path, phantoms):
     cohort = {"missing_scans": "exclude", "quantitative": ["dose"], "qualitative": ["site"]}
     path = scan_study(tmp_path, phantoms, table, cohort=cohort, images={"field_of_view": [30, 30, 30]})
     (tmp_path / "ct/SYN-003.nii.gz").unlink()
+    (tmp_path / "mask/SYN-004.nii.gz").unlink()
     found = plan(path)
     flow = found.cohort.flow("relapse")
-    assert (flow["left out: no scan"], flow["left out: missing outcome"], flow["analysed"]) == (1, 1, 38)
+    assert [flow[f"left out: {why}"] for why in ("no scan", "no mask", "missing outcome")] == [1, 1, 1]
+    assert flow["analysed"] == 37
     for text in ('"dose" is empty', '"site" is the same', "field of view cuts", "no follow-up time"):
         assert text in " ".join(found.warnings)
+
+
+def test_no_patient_is_lost_to_the_spelling_of_a_file(tmp_path, phantoms):
+    table, options = pd.read_csv(phantoms / "clinical.csv"), {"cohort": {"missing_scans": "exclude"}}
+    path = scan_study(tmp_path, phantoms, table, **options)
+    clean = plan(path).experiments["relapse"].key
+    (tmp_path / "ct/SYN-003.nii.gz").rename(tmp_path / "ct/syn-003.NII.GZ")
+    (tmp_path / "mask").rename(tmp_path / "Mask")
+    assert plan(path).experiments["relapse"].key == clean
+
+    pd.concat([table, table[6:7].assign(patient="SYN-7")]).to_csv(tmp_path / "clinical.csv", index=False)
+    assert plan(path).cohort.flow("relapse")["left out: no scan"] == 1  # SYN-007 is another row's
+    table.replace("SYN-007", "SYN-7").to_csv(tmp_path / "clinical.csv", index=False)
+    with pytest.raises(InputError, match=r"Patient SYN-7, .*SYN-007.nii.gz does. 1 of 40 .* leading zeros"):
+        plan(path)
+
+    table.to_csv(tmp_path / "clinical.csv", index=False)
+    if not (twin := tmp_path / "ct/Syn-003.nii.gz").exists():  # the file system tells the cases apart
+        twin.touch()
+        with pytest.raises(InputError, match="Patient SYN-003, the scan could be"):
+            plan(path)
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,13 @@
 # %% auto #0
 __all__ = ['Cohort', 'read_cohort']
 
-# %% ../../nbs/data/08_cohort.ipynb #f705dc1c
-import os
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from pathlib import Path, PureWindowsPath
+# %% ../../nbs/data/08_cohort.ipynb #af514510
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from loky import cpu_count
-from threadpoolctl import threadpool_limits
 
 from ..arrays import Array
 from ..cells import category
@@ -23,10 +19,9 @@ from .columns import categories, numbers, typed
 from .dataset import Dataset
 from .kinds import Kind
 from .outcomes import CENSORED, read_outcome
+from .scan_files import read_scans
 from .tables import Sheet, read_sheet
-from ..errors import InputError, Problems
-from ..progress import progress_bar
-from ..scans.cache import Cache, Entry
+from ..errors import Problems
 from ..study import Study
 
 # %% ../../nbs/data/08_cohort.ipynb #d7cee995
@@ -108,69 +103,25 @@ def _patients(sheet: Sheet, study: Study, problems: Problems) -> pd.DataFrame:
                 raise sheet.complain(text[split], "but its group has rows in another fold", remedy)
     return patients
 
-# %% ../../nbs/data/08_cohort.ipynb #18de428b
-def _files(study: Study, patient: str) -> list[Path]:
-    if ".." in PureWindowsPath(patient).parts or PureWindowsPath(patient).anchor or "\0" in patient:
-        raise InputError("This identifier leads outside the folder of the scans. Rename the patient.")
-    patterns = (study.cohort.scans, study.cohort.masks)
-    return [
-        study.path.parent / Path(one).expanduser().as_posix().replace("{id}", patient)
-        for one in patterns
-        if one
-    ]
-
-
-def _scans(ids: pd.Series, study: Study, folder: Path, problems: Problems) -> pd.DataFrame:
-    "The cache's entry for each row whose scan can be had."
-    cache = Cache(folder, study.images, study.cohort.roi)
-
-    def read(patient: str) -> Entry | Path | InputError:
-        try:
-            files = _files(study, patient)
-            absent = [file for file in files if not os.path.exists(file)]  # noqa: PTH110 (Path.exists raises on a long name)
-            return absent[0] if absent else cache.entry(files[0], files[1] if study.cohort.masks else None)
-        except InputError as error:
-            return InputError(f"Patient {patient}, {error}")
-
-    pool = ThreadPoolExecutor(min(cpu_count(), 8))  # each thread holds a whole scan in memory
-    try:
-        with threadpool_limits(1), progress_bar("Preparing scans", len(ids)) as bar:
-            found = {}
-            for row, result in zip(ids.index, pool.map(read, ids), strict=True):
-                found[row] = result
-                bar.update()
-    finally:
-        pool.shutdown(cancel_futures=True)
-    cache.digests.save()
-    problems.errors += [str(result) for result in found.values() if isinstance(result, InputError)]
-    absent = {row: result for row, result in found.items() if isinstance(result, Path)}
-    if absent and (study.cohort.missing_scans == "error" or len(absent) == len(ids)):
-        row, path = next(iter(absent.items()))
-        problems.errors.append(
-            f"Patient {ids[row]}, {path} does not exist. {len(absent)} of {len(ids)} patients lack a file.\n"
-            'Correct cohort.scans or cohort.masks, or leave them out with cohort.missing_scans = "exclude".'
-        )
-    entries = {row: asdict(result) for row, result in found.items() if isinstance(result, Entry)}
-    columns = ["scan", "original", "extent", *["volume", "cut"] * bool(study.cohort.masks)]
-    return pd.DataFrame(list(entries.values()), index=list(entries), columns=columns)
-
-# %% ../../nbs/data/08_cohort.ipynb #92cca439
+# %% ../../nbs/data/08_cohort.ipynb #682fcfea
 def read_cohort(
     study: Study,
     folder: Path,  # the run folder, which holds the cache
     problems: Problems,  # receives what is wrong; a column or scan at fault is left out of the result
     *,
     states: Mapping[str, list[str]] | None = None,  # a model's, if these are its new patients
+    optional: Collection[str] = (),  # predictors that the table may lack
 ) -> Cohort:
     "Read the table and the scans of a study."
     settings = study.cohort
     sheet = read_sheet(study.path.parent / Path(settings.table).expanduser(), settings.id, settings.missing)
     patients = _patients(sheet, study, problems)
     quantitative, qualitative, outcomes = {}, {}, {}
-    for name in settings.quantitative:
+    lacking = {name for name in optional if not sheet.has(name)}
+    for name in (name for name in settings.quantitative if name not in lacking):
         with problems.gather():
             quantitative[name] = numbers(sheet, name)
-    for name in settings.qualitative:
+    for name in (name for name in settings.qualitative if name not in lacking):
         with problems.gather():
             qualitative[name] = categories(sheet, name, states[name] if states else ())
     for name in study.outcomes:
@@ -182,10 +133,12 @@ def read_cohort(
             needed &= pd.DataFrame(
                 {name: one["reason"].isin(["", CENSORED]) for name, one in outcomes.items()}
             ).any(axis=1)
-        patients = patients.join(_scans(patients["patient"][needed], study, folder, problems))
+        entries, reasons = read_scans(study, patients["patient"], needed, folder, problems)
+        patients = patients.join(entries)
         for found in outcomes.values():
-            unseen = patients["scan"].isna() & found["reason"].isin(["", CENSORED])
-            found.loc[unseen, ["label", "reason"]] = [float("nan"), "no scan"]
+            unseen = found.index[patients["scan"].isna() & found["reason"].isin(["", CENSORED])]
+            found.loc[unseen, "label"] = np.nan
+            found.loc[unseen, "reason"] = [reasons.get(row, "no scan") for row in unseen]
     rows = patients.sort_values("patient", kind="stable").index
     return Cohort(
         study,

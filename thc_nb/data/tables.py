@@ -28,7 +28,7 @@ MAX_BYTES = 200_000_000  # of text, or of a workbook once unpacked
 MAX_ROWS = 200_000
 MAX_COLUMNS = 5_000
 
-# %% ../../nbs/data/01_tables.ipynb #7aa3adb4
+# %% ../../nbs/data/01_tables.ipynb #5e78bd07
 @dataclass(frozen=True)
 class Sheet:
     "The cells of a table as text, indexed by their row in the file."
@@ -38,16 +38,20 @@ class Sheet:
     id: str | None = None  # the column that names the patients
     missing: frozenset[str] = MISSING
 
+    def _headers(self, name: str) -> list[str]:
+        exact = [header for header in self.cells if header == tidy(name)]
+        return exact or [header for header in self.cells if header.casefold() == tidy(name).casefold()]
+
+    def has(self, name: str) -> bool:
+        return bool(self._headers(name))
+
     def find(self, name: str) -> str:
         "The header that `name` means, whatever its letter case and spaces."
-        headers = list(self.cells.columns)
-        found = [header for header in headers if header == tidy(name)]
-        found = found or [header for header in headers if header.casefold() == tidy(name).casefold()]
-        if not found:
-            raise InputError(f'{self.name} has no column "{name}". {suggest(name, headers)}')
+        if not (found := self._headers(name)):
+            raise InputError(f'{self.name} has no column "{name}". {suggest(name, self.cells)}')
         if len(found) > 1:
             raise InputError(f'{self.name} has {len(found)} columns called "{name}". Rename all but one.')
-        return str(found[0])
+        return found[0]
 
     def text(self, name: str) -> pd.Series:
         "A column as typed, with every spelling of a missing value made blank."

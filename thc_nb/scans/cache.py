@@ -62,7 +62,7 @@ def _sources(path: Path) -> list[Path]:
         raise InputError(f'{path}: its data file "{named[1]}" is missing or is a list. Save it as one file.')
     return [path, path.parent / named[1]]
 
-# %% ../../nbs/scans/05_cache.ipynb #b52a1e88
+# %% ../../nbs/scans/05_cache.ipynb #3bd9718d
 @dataclass(frozen=True)
 class Entry:
     "What the cache knows of one patient's scan."
@@ -98,7 +98,7 @@ class Cache:
         self.folder, self.settings, self.roi = folder, settings, roi
         self.digests = Digests(folder / "cache" / "digests.json")
 
-    def entry(self, scan: Path, mask: Path | None) -> Entry:
+    def entry(self, scan: Path, mask: Path | None = None) -> Entry:
         "The entry for these files, prepared now if it is absent or damaged."
         try:
             contents = [[self.digests(file) for file in _sources(path)] for path in (scan, mask) if path]
