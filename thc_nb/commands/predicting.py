@@ -5,18 +5,16 @@
 # %% auto #0
 __all__ = ['predict']
 
-# %% ../../nbs/commands/05_predicting.ipynb #b49ff0a3
+# %% ../../nbs/commands/05_predicting.ipynb #0b264496
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy.special import logit
 
-from ..cells import tidy
 from ..data.cohort import Cohort, read_cohort
-from ..data.tables import read_sheet
 from ..errors import InputError, Problems, quoted
-from ..prediction.ensemble import mean_risk
+from ..prediction.ensemble import features_of, mean_risk
 from ..prediction.model_files import load_predictors
 from ..prediction.predictor import Predictor, definition
 from ..prediction.validation import STORED, Prediction, Predictions, judged_views
@@ -26,9 +24,13 @@ from ..stats.survival import concordance
 from ..store.manifest import REBUILT
 from ..study import StrPath, Study, load_study
 
-# %% ../../nbs/commands/05_predicting.ipynb #adc43126
+# %% ../../nbs/commands/05_predicting.ipynb #56b89b5c
+def _needed(predictors: list[Predictor]) -> set[str]:
+    return {name for one in predictors for name in one.variables}
+
+
 def _as_the_models_read(study: Study, predictors: list[Predictor]) -> Study:
-    "`study` with the models' columns and images. A validation takes the baselines' too, if it has them."
+    "`study` with the models' columns and images. A validation asks for the baselines' columns too."
     cards, settings = [one.card for one in predictors], study.cohort
     if study.outcomes and not any(card.outcome in study.outcomes for card in cards):
         raise InputError(
@@ -47,20 +49,11 @@ def _as_the_models_read(study: Study, predictors: list[Predictor]) -> Study:
                 raise InputError(
                     f"{study.path.name} has no cohort.{key}, and the model was trained with them. Add it."
                 )
-    names = {name for one in predictors for name in one.variables}
-    if study.outcomes:
-        headers = read_sheet(study.path.parent / Path(settings.table).expanduser(), settings.id).cells.columns
-        present = {header.casefold() for header in headers}
-        names |= {
-            name
-            for card in cards
-            for name in [*card.ranges, *card.states]
-            if tidy(name).casefold() in present
-        }
+    names = _needed(predictors)
     images = next((card.images for card in cards if card.images), None)
     cohort = {
-        "quantitative": tuple(name for name in cards[0].ranges if name in names),
-        "qualitative": tuple(name for name in cards[0].states if name in names),
+        "quantitative": tuple(name for name in cards[0].ranges if study.outcomes or name in names),
+        "qualitative": tuple(name for name in cards[0].states if study.outcomes or name in names),
         "scans": settings.scans if images else None,
         "masks": settings.masks if any(card.masks for card in cards) else None,
         "missing": (*settings.missing, *cards[0].missing),
@@ -98,7 +91,7 @@ def _prediction(predictor: Predictor, cohort: Cohort, folder: Path) -> Predictio
         if not columns >= set(members[0].encoder.variables):
             notes += [f"{model} is left out, since the table lacks some of its columns."] * known
         elif known or model == card.model:
-            risks[model] = mean_risk(members, everyone, folder)
+            risks[model] = mean_risk(members, everyone, features_of(members, everyone, folder))
     ranking = {
         model: concordance(tested.label, tested.time, logit(risk[counted]))
         for model, risk in risks.items()
@@ -134,7 +127,8 @@ def predict(
         name: [state for one in predictors for state in one.card.states[name]]
         for name in new.cohort.qualitative
     }
-    cohort = read_cohort(new, folder, problems, states=states)
+    optional = {*new.cohort.quantitative, *new.cohort.qualitative} - _needed(predictors)
+    cohort = read_cohort(new, folder, problems, states=states, optional=optional)
     problems.stop_on_errors()
     if len(unseen := cohort.patients["patient"][cohort.patients.filter(["scan"]).isna().any(axis=1)]):
         notify(f"Patients {quoted(unseen)} lack a scan or mask, and get no risk.")

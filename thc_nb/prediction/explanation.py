@@ -8,7 +8,6 @@ __all__ = ['SCAN', 'SHUFFLES', 'contributions', 'held_out_members', 'importance'
 # %% ../../nbs/prediction/05_explanation.ipynb #962c07c4
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -44,11 +43,11 @@ def _swapped(dataset: Dataset, name: str, donor: Dataset) -> Dataset:
         frame[column] = getattr(donor, part)[column]
     return replace(dataset, **{part: frame})
 
-# %% ../../nbs/prediction/05_explanation.ipynb #22f2eb0f
+# %% ../../nbs/prediction/05_explanation.ipynb #27d48411
 def contributions(
     members: Sequence[Member],
     patient: Dataset,  # of one row
-    folder: Path,  # whose cache has the scan
+    features: Sequence[Array],  # of its scan, for each member
     view: int = -1,  # which interval or class
 ) -> pd.Series:
     "Each variable's contribution to the log-odds, largest first."
@@ -64,11 +63,11 @@ def contributions(
         for part in ("patients", "quantitative", "qualitative")
     )
     stacked, risks = Dataset(next(frames), next(frames), next(frames), patient.kind), []
-    for member in members:
-        features = member.features(patient, folder).repeat(len(variants), axis=0)
+    for member, own in zip(members, features, strict=True):
+        varied = own.repeat(len(variants), axis=0)
         if member.sees_scans:
-            features[-1] = member.record.arrays["weights.head.standardise.running_mean"]
-        raw, risk = member.outputs(stacked, features)
+            varied[-1] = member.record.arrays["weights.head.standardise.running_mean"]
+        raw, risk = member.outputs(stacked, varied)
         risks.append(np.where(np.isnan(risk), expit(raw.clip(-30, 30)), risk)[:, view])
     odds = logit(np.mean(risks, axis=0))
     return pd.Series(odds[0] - odds[1:], names, name="contribution").sort_values(key=np.abs, ascending=False)

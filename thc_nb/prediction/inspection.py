@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reconstruction', 'Explanation', 'reconstruct', 'explain', 'explain_new']
 
-# %% ../../nbs/prediction/07_inspection.ipynb #bb6540f4
+# %% ../../nbs/prediction/07_inspection.ipynb #0ad2b514
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,14 +16,14 @@ import pandas as pd
 from ..arrays import Array
 from ..data.dataset import Dataset
 from ..errors import InputError, suggest
-from .ensemble import Member, cached_scans, mean_risk
+from .ensemble import Member, cached_scans, features_of, mean_risk
 from .explanation import contributions
 from .predictor import Predictor
 from ..results.analysis import Analysis
 from ..scans.cache import cached_mask
 from ..settings import ImageSettings
 
-# %% ../../nbs/prediction/07_inspection.ipynb #03d83ab6
+# %% ../../nbs/prediction/07_inspection.ipynb #ce0fa6ed
 @dataclass(frozen=True, repr=False)
 class Reconstruction:
     "A prepared scan in HU, and what there is to show with it."
@@ -81,9 +81,10 @@ class _Case:
         return found
 
     def explained(self, view: int, salient: bool) -> Explanation:
-        risk = pd.Series(mean_risk(self.members, self.patient, self.folder)[0], self.patient.kind.views)
+        features = features_of(self.members, self.patient, self.folder)
+        risk = pd.Series(mean_risk(self.members, self.patient, features)[0], self.patient.kind.views)
         scan = self.scan(salient, view) if self.members[0].sees_scans else None
-        parts = contributions(self.members, self.patient, self.folder, view)
+        parts = contributions(self.members, self.patient, features, view)
         return Explanation(self.title + self.patient.kind.named(view), self.synthetic, risk, parts, scan)
 
 # %% ../../nbs/prediction/07_inspection.ipynb #742e98e2

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_results', 'write_predictions', 'write_explanations']
 
-# %% ../../nbs/reports/04_folders.ipynb #328c3432
+# %% ../../nbs/reports/04_folders.ipynb #52fdd92b
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +22,7 @@ from ..prediction.predictor import Predictor
 from ..prediction.validation import Predictions
 from ..progress import progress_bar
 from .page import Page
+from .predictions import validation_page
 from .tables import as_csv
 from ..results.run import Results
 
@@ -70,11 +71,9 @@ def write_results(
     stamp = fingerprint(__version__, texts, results.manifest.model_dump_json())
     _write_report(results.folder, None if anew else stamp, build)
 
-# %% ../../nbs/reports/04_folders.ipynb #7dcaffbf
+# %% ../../nbs/reports/04_folders.ipynb #1ff2f44b
 def write_predictions(found: Predictions) -> None:
     "Write the risks, any validation, and the report."
-    from thc_nb.reports.contents import validation_page
-
     metrics = {name: one.metrics for name, one in found.items() if len(one.counted)}
     validation = as_csv(pd.concat(metrics, names=["outcome"]).reset_index(level=0)) if metrics else None
     _write_texts(found.folder, {"predictions.csv": as_csv(found.predictions), "validation.csv": validation})

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Page']
 
-# %% ../../nbs/reports/01_page.ipynb #ca1454ac
+# %% ../../nbs/reports/01_page.ipynb #28f6c08d
 import base64
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
 from typing import TYPE_CHECKING
@@ -19,7 +20,7 @@ from ..results.findings import Finding, as_text, table_html
 if TYPE_CHECKING:
     from thc_nb.views.style import Plot
 
-# %% ../../nbs/reports/01_page.ipynb #a58c603f
+# %% ../../nbs/reports/01_page.ipynb #d77639be
 _STYLE = """
 body { font: 15px/1.55 system-ui, sans-serif; color: #1c2630; max-width: 66rem; margin: 2rem auto }
 body { padding: 0 1rem }
@@ -75,6 +76,13 @@ class Page:
         source = f"data:image/svg+xml;base64,{base64.b64encode(content).decode()}"
         image = f'<img alt="{escape(plot.get_suptitle())}" src="{source}">'
         self.body.append(f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>")
+
+    def ending(self, versions: Mapping[str, str], seeds: set[int]) -> None:
+        self.heading("Versions and seeds")
+        listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+        self.words(
+            f"Seed {', '.join(map(str, sorted(seeds)))}. Made with {listed}.", "For research, not for care."
+        )
 
     def html(self, stamp: str) -> str:
         "The page. Its head notes what it was made from, and which files came with it."

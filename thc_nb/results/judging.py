@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['part_of', 'followed', 'parts', 'observed', 'metrics_of', 'subgroups']
 
-# %% ../../nbs/results/02_judging.ipynb #4a18bc83
-from collections.abc import Mapping
+# %% ../../nbs/results/02_judging.ipynb #aaa3c2c6
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from ..errors import InputError, suggest
 from .predictions import Model
 from ..stats.paired import auc_interval, resampled_by
 
-# %% ../../nbs/results/02_judging.ipynb #ddbfe135
+# %% ../../nbs/results/02_judging.ipynb #cb07a4bb
 def part_of(table: pd.DataFrame, dataset: Dataset, view: int) -> pd.DataFrame:
     "The labelled rows of one view."
     count = len(dataset.kind.views)
@@ -31,7 +31,10 @@ def followed(label: Array, weight: Array) -> bool:
 
 
 def parts(
-    table: pd.DataFrame, dataset: Dataset, by: str | None = None
+    table: pd.DataFrame,
+    dataset: Dataset,
+    by: str | None = None,
+    views: Collection[object] | None = None,  # by default all
 ) -> list[tuple[dict[str, object], pd.DataFrame]]:
     "The labelled rows of each view and each state of `by`, after the columns that name them."
     kind, found = dataset.kind, []
@@ -44,6 +47,8 @@ def parts(
     )
     labels = {state: kind.labels(dataset.label[rows], dataset.time[rows]) for state, rows in members.items()}
     for view, name in enumerate(kind.views):
+        if views is not None and name not in views:
+            continue
         named: dict[str, object] = {kind.column: name} if kind.column else {}
         part = part_of(table, dataset, view)
         found += [(named, part)] * (by is None)
@@ -79,10 +84,9 @@ def metrics_of(
         raise InputError(f"threshold is {threshold}. It is a risk, so it must lie between 0 and 1.")
     found, column = [], dataset.kind.column or ""
     for model, table in tables.items():
-        risks = {
-            names.get(column): np.clip(observed(part), 1e-3, 0.999) for names, part in parts(table, dataset)
-        }
-        for names, part in parts(table, dataset, by):
+        whole = parts(table, dataset)
+        risks = {names.get(column): np.clip(observed(part), 1e-3, 0.999) for names, part in whole}
+        for names, part in whole if by is None else parts(table, dataset, by):
             front = {"model": model.name, "alpha": model.alpha or np.nan, **names, **_size(part)}
             found.append(
                 pd.DataFrame([front]).merge(
@@ -91,13 +95,13 @@ def metrics_of(
             )
     return pd.concat(found, ignore_index=True)
 
-# %% ../../nbs/results/02_judging.ipynb #80135e98
+# %% ../../nbs/results/02_judging.ipynb #e9bddf7c
 def subgroups(table: pd.DataFrame, dataset: Dataset, view: object) -> pd.DataFrame:
     "The observed and the mean predicted risk, and the AUC, of each subgroup of ten or more, in one view."
     rows = []
     for by in dataset.qualitative:
-        for names, part in parts(table, dataset, by):
-            if names.get(dataset.kind.column or "") == view and _size(part)["patients"] >= 10:
+        for names, part in parts(table, dataset, by, [view]):
+            if _size(part)["patients"] >= 10:
                 auc, risk = auc_interval(part), np.average(part["risk"], weights=part["weight"])
                 rows.append(
                     {"variable": by, "subgroup": names["subgroup"], **_size(part), "observed": observed(part)}
