@@ -1,7 +1,8 @@
-"""Take out of the built site what would need a network, or lead nowhere.
+"""Take out of the built site what would need a network, lead nowhere, or bury a signature.
 
 Quarto adds jQuery and RequireJS, from a CDN, to any page with an HTML table among its outputs.
-nbdev links each function to its repository, which has an address only if `[project.urls]` gives one.
+nbdev links each function to its repository, which has an address only if `[project.urls]` gives one,
+and it spells every type out in full.
 """
 
 import re
@@ -12,6 +13,11 @@ UNWANTED = re.compile(
     r"|<script[^>]*>define\('jquery'.*?</script>"
     r'|<a href="[./]*blob/[^>]*>source</a>'
 )
+DEFINITION = re.compile(r'<code [^>]*><span [^>]*><a [^>]*></a><span class="kw">def</span>.*?</code>', re.S)
+ARRAY = 'numpy.ndarray[<span class="bu">tuple</span>[typing.Any, ...], numpy.dtype[typing.Any]]'
+MODULE = re.compile(r"\b(?:thc_nb(?:\.\w+)+|__main__|collections\.abc|os|pandas|pathlib|typing)\.(?=[A-Z])")
 
 for page in (Path(__file__).parent.parent / "_docs").rglob("*.html"):
-    page.write_text(UNWANTED.sub("", page.read_text(encoding="utf-8")), encoding="utf-8")
+    html = UNWANTED.sub("", page.read_text(encoding="utf-8"))
+    html = DEFINITION.sub(lambda found: MODULE.sub("", found[0].replace(ARRAY, "Array")), html)
+    page.write_text(html, encoding="utf-8")

@@ -1,3 +1,4 @@
+import re
 import shutil
 from html.parser import HTMLParser
 from urllib.parse import unquote, urlsplit
@@ -45,6 +46,12 @@ def test_every_page_is_built_with_no_broken_link_and_nothing_from_outside():
             )
             broken += [(file, link.geturl())] * bool(lost and not link.scheme)
     assert broken == []
+
+
+def test_no_page_shows_a_raw_link_a_warning_or_a_path_of_the_build():
+    for file in SITE.rglob("*.html"):
+        text = re.sub(r"(?s)<script.*?</script>|<[^>]+>", "", file.read_text())
+        assert not re.findall(rf"\]\([./]\S*|\w+Warning:|numpy\.dtype\[|{re.escape(str(ROOT))}/", text), file
 
 
 def test_no_text_shares_a_cell_with_a_title():

@@ -18,13 +18,16 @@ from matplotlib.figure import Figure
 
 from ..arrays import Array
 
-# %% ../../nbs/views/00_style.ipynb #51d1c32a
+# %% ../../nbs/views/00_style.ipynb #00adeef8
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, _, GREY, *_ = sns.color_palette("colorblind")
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, BROWN, RED)
 
 
 class Plot(Figure):
     "A matplotlib figure that a notebook can show without pyplot."
+
+    def __init__(self, size: tuple[float, float]) -> None:
+        super().__init__(size, dpi=100, layout="constrained")
 
     def content(self, format: str = "png") -> bytes:
         "The bytes of a file, the same each time."
@@ -64,6 +67,6 @@ def drawing(title: str, synthetic: bool, size: tuple[float, float]) -> Iterator[
         "axes.titley": 1.0,
     }
     with mpl.rc_context({**sns.axes_style("ticks"), **sns.plotting_context("paper", 1.1), **style}):
-        figure = Plot(size, dpi=100, layout="constrained")
+        figure = Plot(size)
         figure.suptitle(title + " (synthetic data)" * synthetic, fontweight="bold")
         yield figure
