@@ -12,10 +12,21 @@ import pandas as pd
 import pytest
 from studies import BIN, ROOT, clinical, run, scan_study, stored_fits, write_study
 
-from thc_nb import InputError, Predictions, demo, load_results, load_study, predict, reconstruct, sweep
+from thc_nb import (
+    InputError,
+    Predictions,
+    demo,
+    export,
+    load_results,
+    load_study,
+    predict,
+    reconstruct,
+    sweep,
+)
 from thc_nb.execution.jobs import Job, run_job
 from thc_nb.store import experiments
 from thc_nb.store.experiments import FitName
+from thc_nb.store.manifest import FORMAT
 
 posix = pytest.mark.skipif(os.name != "posix", reason="signals")
 
@@ -90,16 +101,18 @@ def test_a_moved_study_trains_nothing_and_its_folder_opens_alone(tmp_path, phant
     assert reconstruct(moved["relapse"], 1).rebuilt.shape == (16, 16, 8)
     manifest = json.loads((moved.folder / "run.json").read_text())
     assert (manifest["format"], manifest["study"]["training"]["seed"], manifest["versions"]["numpy"]) == (
-        1,
+        FORMAT,
         0,
         np.__version__,
     )
 
 
 @pytest.mark.report
-def test_format_1_opens_whole(tmp_path):
-    stored = shutil.copytree(ROOT / "tests" / "stored" / "format_1", tmp_path / "stored")
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_every_format_opens_whole(tmp_path, format):
+    stored = shutil.copytree(ROOT / "tests" / "stored" / f"format_{format}", tmp_path / "stored")
     results = load_results(stored / "runs")
+    assert ("Run the sweep again" in results.verdict) == (format == 1)
     for name in ("predictions", "selection", "comparison"):
         expected = pd.read_csv(stored / "runs" / f"{name}.csv")
         found = pd.read_csv(io.StringIO(getattr(results, name).to_csv()))
@@ -108,7 +121,8 @@ def test_format_1_opens_whole(tmp_path):
     assert load_study(stored).outcomes == results.study.outcomes
     expected = pd.read_csv(stored / "predicted" / "predictions.csv")["risk"]
     np.testing.assert_allclose(Predictions.load(stored / "predicted").predictions["risk"], expected)
-    for source in ("runs", "model.safetensors"):
+    export(stored / "runs", out=stored / "again.safetensors")
+    for source in ("runs", "model.safetensors", "again.safetensors"):
         found = predict(stored / source, stored / "new", out=tmp_path / "out")
         np.testing.assert_allclose(found.predictions["risk"], expected, atol=1e-4)
 

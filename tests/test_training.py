@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from thc_nb.data.folds import assign_folds, split_fold
 from thc_nb.models.logistic import Logistic
 from thc_nb.models.network import HIDDEN, Network
 from thc_nb.models.unet import from_blocks, pool, to_blocks
+from thc_nb.prediction.ensemble import Member
 from thc_nb.training import fit
 from thc_nb.training.learner import Learner, fast_dtype
 from thc_nb.training.replay import stepper
@@ -98,6 +100,20 @@ def setting(tmp_path_factory, phantoms):
 def assert_same(one, other):
     np.testing.assert_equal(one.arrays, other.arrays)
     assert one.note["calibration"] == other.note["calibration"]
+
+
+def test_a_stored_network_is_standardised_on_its_learning_patients_and_within_a_limit(setting):
+    experiment, split = setting
+    record = fit.fit_network(experiment, split, 1, [0])
+    member = Member(record, experiment.network.widths, experiment.dataset.kind)
+    learning = experiment.dataset.take(split.learning)
+    features, stored = member.features(learning, experiment.folder), record.part("weights")
+    for name, expected in [("mean", features.mean(axis=0)), ("var", features.var(axis=0))]:
+        np.testing.assert_allclose(stored[f"head.standardise.running_{name}"], expected, rtol=1e-3, atol=1e-6)
+    far, farther = (member.outputs(learning, features + by)[0] for by in (1e3, 1e6))
+    np.testing.assert_array_equal(far, farther)
+    fewer = fit.fit_network(experiment, replace(split, test=split.test[:2]), 1, [0])
+    np.testing.assert_equal(fewer.part("weights"), stored)
 
 
 def test_the_number_of_cores_changes_no_bit(setting, monkeypatch):

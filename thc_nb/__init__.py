@@ -48,8 +48,8 @@ if TYPE_CHECKING:
     from thc_nb.views.sweeps import plot_history as plot_history
     from thc_nb.views.sweeps import plot_sweep as plot_sweep
 
-# %% ../nbs/08_package.ipynb #15503d1f
-__version__ = "0.1.0"
+# %% ../nbs/08_package.ipynb #1d3d7e7f
+__version__ = "0.2.0"
 
 _HOMES = {
     "commands.checking": ["check"],

@@ -59,7 +59,7 @@ def _against_shannon(analysis: Analysis) -> str:
         )
     return sentence
 
-# %% ../../nbs/results/04_sentences.ipynb #3647d4d6
+# %% ../../nbs/results/04_sentences.ipynb #dc04208c
 def _against_baselines(analysis: Analysis) -> str:
     network = analysis.main()
     auc = {model.name: folds["auc"].mean() for model, folds in analysis.scores.items() if not model.alpha}
@@ -137,6 +137,12 @@ def sentences(analysis: Analysis) -> list[str]:
             *_cautions(analysis),
         ]
     lines = [_against_shannon(analysis)]
+    if analysis.experiment.dataset.has_scans and analysis.experiment.scan_method == 1:
+        lines.append(
+            "These fits are from thc_nb 0.1, which could shift a network's logits on scans, "
+            "and so its accuracy. "
+            "Run the sweep again before you report them."
+        )
     if waiting := provisional(analysis):
         grid = len({SHANNON, *analysis.study.training.alphas})
         lines.append(

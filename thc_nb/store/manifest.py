@@ -16,8 +16,8 @@ from ..errors import InputError, quoted
 from ..files import write_atomically
 from ..study import Study
 
-# %% ../../nbs/store/02_manifest.ipynb #f580f018
-FORMAT = 1
+# %% ../../nbs/store/02_manifest.ipynb #3686e410
+FORMAT = 2
 REBUILT = (
     "predictions.csv",
     "summary.csv",

@@ -62,7 +62,7 @@ class Workplace:
     checkpoint: Path | None = None
     report: Callable[[int, float], None] = lambda epoch, share: None  # told of every step
 
-# %% ../../nbs/training/04_fit.ipynb #f1206290
+# %% ../../nbs/training/04_fit.ipynb #d6ef17c1
 class _Fit:
     def __init__(
         self, experiment: Experiment, split: Split, alpha: float, seed: Sequence[int], place: Workplace
@@ -113,14 +113,20 @@ class _Fit:
         self.course.seconds += (now := time.monotonic()) - self.saved_at
         self.saved_at = now
 
-    def logits(self, rows: Array, dtype: torch.dtype) -> Array:
-        "The averaged network's output for `rows`. The decoder is not run."
-        network, scans = self.learner.average, self.scans
+    def features(self, rows: Array, dtype: torch.dtype) -> torch.Tensor | None:
+        "What the averaged network makes of the scans of `rows`. The decoder is not run."
+        if self.scans is None:
+            return None
+        return image_features(self.learner.average, self.scans, rows, self.piece, dtype, self.place.each)
 
+    def logits(self, rows: Array, dtype: torch.dtype, settle: bool = False) -> Array:
+        "The averaged network's output for `rows`, whose own scans may `settle` its standardisation."
         if not len(rows):
             return np.empty(0, np.float32)
-        image = image_features(network, scans, rows, self.piece, dtype, self.place.each) if scans else None
-        return np.asarray(network.head(image, self.inputs[rows]).numpy(force=True))
+        head, image = self.learner.average.head, self.features(rows, dtype)
+        if settle and image is not None:
+            head.settle(image)
+        return np.asarray(head(image, self.inputs[rows]).numpy(force=True))
 
     def calibration(self, logits: Array) -> Calibration | None:
         rows = self.split.validation
@@ -150,7 +156,7 @@ class _Fit:
         losses = (self.learner.losses / len(plan.rows)).tolist()
         self.learner.losses.zero_()
         course.step = 0
-        calibration = self.calibration(self.logits(self.split.validation, self.dtype))
+        calibration = self.calibration(self.logits(self.split.validation, self.dtype, settle=True))
         return [*losses, calibration.loss if calibration else math.nan]
 
     def run(self) -> Record:
@@ -163,6 +169,8 @@ class _Fit:
                 course.best_epoch = len(course.history)
                 self.best = to_arrays(self.learner.average.state_dict())
         restore(self.learner.average.state_dict(), self.best)
+        if (image := self.features(self.split.learning, torch.float32)) is not None:
+            self.learner.average.head.settle(image)
         validation, test = (
             self.logits(rows, torch.float32) for rows in (self.split.validation, self.split.test)
         )
@@ -179,7 +187,7 @@ class _Fit:
         arrays = {"history": np.array(course.history), "test.row": self.split.test, "test.logit": test}
         rows = self.split.validation
         arrays |= prefixed("validation", {"row": rows, "logit": validation, "weight": self.weight[rows]})
-        return Record(note, arrays | prefixed("weights", self.best))
+        return Record(note, arrays | prefixed("weights", to_arrays(self.learner.average.state_dict())))
 
 
 def fit_network(

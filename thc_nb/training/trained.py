@@ -23,12 +23,12 @@ from ..store.records import Record
 from .batches import Scans
 from .learner import image_features, restore
 
-# %% ../../nbs/training/05_trained.ipynb #c85675af
+# %% ../../nbs/training/05_trained.ipynb #137727a5
 def load_network(record: Record, widths: Sequence[int], kind: Kind) -> Network:
     "The network of one fit, on the processor and ready to predict."
     weights, inputs = record.part("weights"), len(Encoder(**record.note["encoder"]).owners)
     network = Network(widths if "unet.up1.bias" in weights else None, Logistic.blank(inputs, kind.shape))
-    restore(network.state_dict(), weights)
+    restore(network.state_dict(), {"head.limit": np.array(np.inf)} | weights)  # a fit of format 1 has none
     return network.eval().requires_grad_(False)
 
 
