@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 from ..arrays import Array
 
-# %% ../../nbs/views/00_style.ipynb #00adeef8
+# %% ../../nbs/views/00_style.ipynb #0ab40ee8
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, _, GREY, *_ = sns.color_palette("colorblind")
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, BROWN, RED)
 
@@ -27,6 +27,7 @@ class Plot(Figure):
     "A matplotlib figure that a notebook can show without pyplot."
 
     def __init__(self, size: tuple[float, float]) -> None:
+        "An empty figure, of `size` in inches."
         super().__init__(size, dpi=100, layout="constrained")
 
     def content(self, format: str = "png") -> bytes:
