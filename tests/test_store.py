@@ -101,7 +101,7 @@ def test_a_moved_study_trains_nothing_and_its_folder_opens_alone(tmp_path, phant
     assert reconstruct(moved["relapse"], 1).rebuilt.shape == (16, 16, 8)
     manifest = json.loads((moved.folder / "run.json").read_text())
     assert (manifest["format"], manifest["study"]["training"]["seed"], manifest["versions"]["numpy"]) == (
-        FORMAT,
+        2,
         0,
         np.__version__,
     )
