@@ -1,4 +1,4 @@
-# Every target does its own set-up in .venv. It needs Python 3.11 or later, and make.
+# Every target does its own set-up in .venv. It needs Python 3.15 or later, and make.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
@@ -21,9 +21,9 @@ docs: setup
 
 setup: .venv/installed
 
-.venv/installed: settings.ini pyproject.toml constraints.txt
+.venv/installed: settings.ini pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
 # After editing a notebook.

@@ -44,7 +44,7 @@ Model = Annotated[
 ]
 
 
-def _show(results: "thc_nb.Results") -> None:
+def _show(results: thc_nb.Results) -> None:
     print(f"{results}\n\nThe report is {results.folder / 'report.html'}, and its tables lie beside it.")
 
 

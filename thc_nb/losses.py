@@ -28,7 +28,7 @@ def _log_alpha(log_u: Tensor, alpha: float) -> Tensor:
 
 # %% ../nbs/02_losses.ipynb #be4fa5d7
 def thc_entropy(
-    p: "Tensor | ArrayLike",  # probabilities, summing to 1 along the last axis
+    p: Tensor | ArrayLike,  # probabilities, summing to 1 along the last axis
     alpha: float,  # above 0; 1 gives Shannon's entropy in nats
 ) -> Tensor:
     "The THC entropy of one or more distributions (eq. 5)."

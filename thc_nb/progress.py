@@ -12,7 +12,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 # %% ../nbs/06_progress.ipynb #f79a83f6
-def progress_bar(description: str, total: float) -> "tqdm[Any]":
+def progress_bar(description: str, total: float) -> tqdm[Any]:
     "A bar with the time left. In a log file it is redrawn rarely."
     watched = "ipykernel" in sys.modules or sys.stderr.isatty()
     return tqdm(

@@ -24,6 +24,7 @@ from ..files import fingerprint, write_atomically
 from ..results.findings import as_html
 from ..scans.cache import scan_file
 from ..study import StrPath, load_study
+lazy from ..views.slices import plot_contact_sheet
 
 # %% ../../nbs/commands/04_checking.ipynb #9ed39e44
 @dataclass(frozen=True)
@@ -77,8 +78,6 @@ def _contact_sheets(plan: Plan) -> list[Path]:
         name = fingerprint(title, page["patient"].tolist(), page["scan"].tolist(), plan.study.synthetic)[:8]
         sheets.append(plan.folder / "check" / f"scans-{len(sheets) + 1:02}-{name}.png")
         if not sheets[-1].exists():
-            from thc_nb.views.slices import plot_contact_sheet  # slow to import
-
             scans = [
                 (one.patient, np.load(scan_file(plan.folder, one.scan), mmap_mode="r"), one.extent)
                 for one in page.itertuples()

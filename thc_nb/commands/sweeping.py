@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from importlib.resources import as_file, files
 from pathlib import Path
 
+lazy import papermill
+
 from ..alphas import SHANNON, valid_alpha
 from .planning import plan_study
 from .running import check_workers, publish, run_stages
@@ -21,8 +23,6 @@ from ..study import StrPath, Study, load_study
 
 # %% ../../nbs/commands/02_sweeping.ipynb #21cfcfed
 def _leave_notebooks(study: Study, folder: Path, outcome: str | None, alphas: list[float]) -> None:
-    import papermill
-
     target = folder / "notebooks" / (file_name(outcome) if outcome else "")
     target.mkdir(parents=True, exist_ok=True)
     with (

@@ -22,6 +22,8 @@ from typing import Any, Protocol
 
 import loky
 import psutil
+lazy import distributed
+lazy import torch
 
 from .. import __version__
 from ..errors import InputError
@@ -73,8 +75,6 @@ def _start_worker(parent: int) -> None:
 def gpu_count() -> int:
     if "+cpu" in version("torch"):  # no need to wait for the import
         return 0
-    import torch
-
     return torch.cuda.device_count()
 
 
@@ -107,8 +107,6 @@ def cluster_workers(scheduler: str | Client, folder: Path) -> Iterator[Workers]:
 
     with ExitStack() as stack:
         try:
-            import distributed
-
             client: Client = (
                 stack.enter_context(distributed.Client(scheduler, timeout=10, set_as_default=False))
                 if isinstance(scheduler, str)

@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 from threadpoolctl import ThreadpoolController
+lazy import torch
 
 from ..arrays import Array
 from ..data.encoding import Encoder
@@ -30,6 +31,10 @@ from ..stats.survival import concordance
 from ..store.experiments import SEARCHES, Experiment, FitName
 from ..store.records import Record, versions
 from ..training.baselines import fit_baseline
+lazy from ..models.network import Network
+lazy from ..selection.final_models import fit_models
+lazy from ..selection.learning_set import LearningSet, run_search
+lazy from ..training.fit import Course, Workplace, fit_network
 
 # %% ../../nbs/execution/00_jobs.ipynb #6659e59a
 @dataclass(frozen=True)
@@ -96,10 +101,6 @@ def _split(job: Job) -> tuple[Experiment, Split]:
 
 def _select(experiment: Experiment, name: FitName) -> Record:
     "One run of a selection, or its final models."
-    import torch
-
-    from thc_nb.selection.learning_set import LearningSet, run_search
-
     torch.set_num_threads(1)
     assert experiment.selection
     dataset, seed = experiment.dataset, experiment.training.seed
@@ -107,8 +108,6 @@ def _select(experiment: Experiment, name: FitName) -> Record:
     learning = LearningSet.of(dataset, split, experiment.selection, (seed, name.repeat))
     if name.model in SEARCHES:
         return run_search(learning, name.model, name.fold)
-    from thc_nb.selection.final_models import fit_models
-
     runs = experiment.searches(name.repeat, experiment.selection.model_copy(update={"runs": name.fold}))
     chosen = np.array([experiment.record(run).arrays["chosen"] for run in runs])
     return fit_models(dataset, split, learning, chosen.reshape(len(SEARCHES), name.fold, -1).sum(axis=1))
@@ -122,11 +121,6 @@ def _fit(job: Job, checkpoint: Path | None, report: Callable[[int, float], None]
     split = _split(job)[1]
     if name.alpha is None:
         return fit_baseline(experiment.dataset, split, name.model)
-    # Imported here, so that planning jobs and fitting baselines do not wait for torch.
-    import torch
-
-    from thc_nb.training.fit import Workplace, fit_network
-
     torch.set_num_threads(1)
     device = torch.device("cpu")
     if experiment.dataset.has_scans and torch.cuda.is_available():
@@ -177,9 +171,6 @@ class _Enough(Exception):
 
 def try_job(job: Job) -> tuple[float, float, float]:
     "The seconds that a network takes at the earliest stop and at the latest, and the bytes of its record."
-    from thc_nb.models.network import Network
-    from thc_nb.training.fit import Course
-
     experiment, split = _split(job)
     settings, marks = experiment.training, []
 

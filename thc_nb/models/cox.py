@@ -8,14 +8,13 @@ __all__ = ['fit_cox', 'cox_logits']
 # %% ../../nbs/models/04_cox.ipynb #0a8ac077
 import numpy as np
 from scipy.optimize import minimize
+lazy from statsmodels.duration.hazard_regression import PHReg
 
 from ..arrays import Array
 from ..data.kinds import Kind
 
 # %% ../../nbs/models/04_cox.ipynb #d012b073
 def _slopes(inputs: Array, time: Array, event: Array) -> Array:
-    from statsmodels.duration.hazard_regression import PHReg  # slow to import
-
     start = np.zeros(inputs.shape[1])
     if not event.any():
         return start

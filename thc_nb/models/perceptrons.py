@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+lazy import torch
 
 from ..alphas import SHANNON
 from ..arrays import Array
+lazy from ..losses import margin_loss
 
 # %% ../../nbs/models/03_perceptrons.ipynb #2bdb4e81
 def _with_ones(inputs: Array) -> Array:
@@ -39,10 +41,6 @@ class Perceptrons:
 # %% ../../nbs/models/03_perceptrons.ipynb #81ca1502
 def losses(logits: Array, label: Array, alpha: float) -> tuple[Array, Array]:
     "Each patient's THC loss, and its derivative in the logit."
-    import torch  # here, so that a stored network predicts without it
-
-    from thc_nb.losses import margin_loss
-
     sign = (2 * label - 1).astype(logits.dtype)
     loss, fall = margin_loss(torch.from_numpy(logits * sign), alpha)
     return loss.numpy(), fall.numpy() * -sign

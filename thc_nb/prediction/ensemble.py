@@ -9,7 +9,6 @@ __all__ = ['cached_scans', 'Member', 'features_of', 'mean_risk']
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,9 +21,8 @@ from ..results.predictions import outputs
 from ..scans.cache import scan_file
 from ..store.records import Record
 from ..training.outputs import table_logits
-
-if TYPE_CHECKING:
-    from thc_nb.models.network import Network
+lazy from ..models.network import Network
+lazy from ..training.trained import head_logits, load_network, scan_features
 
 # %% ../../nbs/prediction/00_ensemble.ipynb #4d3e8def
 def cached_scans(dataset: Dataset, folder: Path) -> list[Path]:
@@ -44,25 +42,19 @@ class Member:
         self.sees_scans = "weights.unet.up1.bias" in record.arrays
 
     @cached_property
-    def network(self) -> "Network":
-        from thc_nb.training.trained import load_network
-
+    def network(self) -> Network:
         return load_network(self.record, self.widths, self.kind)
 
     def features(self, dataset: Dataset, folder: Path) -> Array:
         "What the U-Net makes of each patient's scan. Without one, there are no columns."
         if not self.sees_scans:
             return np.empty((len(dataset.patients), 0))
-        from thc_nb.training.trained import scan_features
-
         return scan_features(self.network, cached_scans(dataset, folder))
 
     def outputs(self, dataset: Dataset, features: Array) -> tuple[Array, Array]:
         "The raw log-odds and the calibrated risk, as `(patient, view)`."
         if "weights.head.slopes" not in self.record.arrays:
             return outputs(self.record, table_logits(self.record, dataset), self.kind)
-        from thc_nb.training.trained import head_logits
-
         return outputs(
             self.record, head_logits(self.network, features, self.encoder.encode(dataset)), self.kind
         )

@@ -22,6 +22,8 @@ from .predictor import Predictor
 from ..results.analysis import Analysis
 from ..scans.cache import cached_mask
 from ..settings import ImageSettings
+lazy from .saliency import saliency
+lazy from ..training.trained import rebuild_scan
 
 # %% ../../nbs/prediction/07_inspection.ipynb #ce0fa6ed
 @dataclass(frozen=True, repr=False)
@@ -60,8 +62,6 @@ class _Case:
     rebuilds: bool
 
     def scan(self, salient: bool, view: int = -1) -> Reconstruction:
-        from thc_nb.training.trained import rebuild_scan  # torch is needed from here on
-
         assert self.images
         voxels = np.load(cached_scans(self.patient, self.folder)[0]).astype(np.float32)
         row = self.patient.patients.iloc[0]
@@ -73,8 +73,6 @@ class _Case:
         if self.rebuilds:
             found = replace(found, rebuilt=low + rebuild_scan(self.members[0].network, voxels) * (high - low))
         if salient:
-            from thc_nb.prediction.saliency import saliency
-
             inputs = [member.encoder.encode(self.patient) for member in self.members]
             networks = [member.network for member in self.members]
             found = replace(found, saliency=saliency(networks, voxels, inputs, self.patient.kind, view))

@@ -25,6 +25,8 @@ from .page import Page
 from .predictions import validation_page
 from .tables import as_csv
 from ..results.run import Results
+lazy from .contents import run_page
+lazy from ..views.slices import plot_reconstruction
 
 # %% ../../nbs/reports/04_folders.ipynb #a4049f48
 def _write_texts(folder: Path, texts: Mapping[str, str | None]) -> None:
@@ -57,8 +59,6 @@ def write_results(
     "Bring the files of a run folder up to date."
 
     def build() -> Page:
-        from thc_nb.reports.contents import run_page  # the plotting libraries are slow to import
-
         return run_page(results, images, importance)
 
     present = dict.fromkeys(["predictions", "paper_table", "summary"], bool(results))
@@ -86,8 +86,6 @@ def write_explanations(found: Predictions, predictors: Sequence[Predictor]) -> N
         old.unlink()
     tables = []
     for predictor in predictors:
-        from thc_nb.views.slices import plot_reconstruction
-
         outcome, kind = predictor.card.outcome, predictor.card.kind
         everyone = found[outcome].everyone
         ids, views = everyone.patients["patient"], range(len(kind.classes)) or [len(kind.views) - 1]

@@ -10,15 +10,12 @@ import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from .tables import as_csv, as_latex
 from ..results.findings import Finding, as_text, table_html
-
-if TYPE_CHECKING:
-    from thc_nb.views.style import Plot
+lazy from ..views.style import Plot
 
 # %% ../../nbs/reports/01_page.ipynb #d77639be
 _STYLE = """
@@ -71,7 +68,7 @@ class Page:
         self.files[f"tables/{name}.csv"] = as_csv(table).encode()
         self.files[f"tables/{name}.tex"] = as_latex(shown).encode()
 
-    def figure(self, name: str, plot: "Plot", caption: str) -> None:
+    def figure(self, name: str, plot: Plot, caption: str) -> None:
         content = self.files[f"figures/{name}.svg"] = plot.content("svg")
         source = f"data:image/svg+xml;base64,{base64.b64encode(content).decode()}"
         image = f'<img alt="{escape(plot.get_suptitle())}" src="{source}">'

@@ -10,6 +10,7 @@ from ..files import file_name
 from ..prediction.validation import Predictions
 from .methods import prediction_methods
 from .page import Page
+lazy from .sections import add_patients, add_performance
 
 # %% ../../nbs/reports/06_predictions.ipynb #6ca6cab8
 def validation_page(found: Predictions) -> Page:
@@ -20,8 +21,6 @@ def validation_page(found: Predictions) -> Page:
     for one in found.values():
         page.finding(one.finding)
     if validated:
-        from thc_nb.reports.sections import add_patients, add_performance  # slow, for the plotting libraries
-
         flows = {name: one.flow for name, one in validated.items()}
         add_patients(page, flows, {name: one.dataset for name, one in validated.items()})
         for name, one in validated.items():

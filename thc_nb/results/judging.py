@@ -16,6 +16,7 @@ from ..data.dataset import Dataset
 from ..errors import InputError, suggest
 from .predictions import Model
 from ..stats.paired import auc_interval, resampled_by
+lazy from ..stats.metrics import metric_table
 
 # %% ../../nbs/results/02_judging.ipynb #cb07a4bb
 def part_of(table: pd.DataFrame, dataset: Dataset, view: int) -> pd.DataFrame:
@@ -78,8 +79,6 @@ def metrics_of(
     threshold: float | None = None,
 ) -> pd.DataFrame:
     "Every metric of each model, with its interval. Net benefit is by default at the cohort's own risk."
-    from thc_nb.stats.metrics import metric_table  # statsmodels is slow to import
-
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"threshold is {threshold}. It is a risk, so it must lie between 0 and 1.")
     found, column = [], dataset.kind.column or ""

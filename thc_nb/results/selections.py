@@ -19,6 +19,7 @@ from ..stats.paired import auc_interval, delong, resampled_by
 from ..store.experiments import SEARCHES, Experiment
 from ..store.records import Record
 from ..study import Study
+lazy from ..stats.metrics import metric_table
 
 # %% ../../nbs/results/05_selections.ipynb #16ec356c
 MODELS = ("LR", "NN-varLR", "NN-varNN", "LR-all")
@@ -107,8 +108,6 @@ class Selection:
     @cached_property
     def comparison(self) -> pd.DataFrame:
         "Each model on the test patients, and its AUC less that of `LR`, by DeLong's test."
-        from thc_nb.stats.metrics import metric_table  # statsmodels is slow to import
-
         rows, reference = [], self.predictions("LR")["logit"].to_numpy()
         for model in MODELS:
             own = self.predictions(model)

@@ -21,6 +21,8 @@ from ..arrays import Array
 from ..errors import InputError
 from ..files import files_in, fingerprint, write_atomically
 from ..settings import ImageSettings
+lazy from .preparation import prepare
+lazy from .readers import load_mask, load_scan
 
 # %% ../../nbs/scans/05_cache.ipynb #58901632
 PREPARATION = 1  # raise this with any change to what the readers or `prepare` return
@@ -118,10 +120,6 @@ class Cache:
         return entry
 
     def _prepare(self, scan: Path, mask: Path | None) -> Entry:
-        # Imported here, so that a run whose cache is full does not wait for the image libraries.
-        from thc_nb.scans.preparation import prepare
-        from thc_nb.scans.readers import load_mask, load_scan
-
         volume = load_scan(scan, mask)
         prepared = prepare(volume, load_mask(mask, volume, self.roi) if mask else None, self.settings)
         content = io.BytesIO()

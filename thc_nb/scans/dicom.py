@@ -102,7 +102,7 @@ def _hounsfield(header: pydicom.FileDataset) -> Array:
             values = sitk.GetArrayFromImage(sitk.ReadImage(path, sitk.sitkFloat32, "GDCMImageIO"))[0]
         else:
             values = whole.pixel_array.astype(np.float32) * slope + intercept
-    except (AttributeError, RuntimeError, ValueError):
+    except AttributeError, RuntimeError, ValueError:
         raise InputError(
             f"The pixels of {path.name} are truncated or damaged. Copy the series again."
         ) from None

@@ -36,7 +36,7 @@ class Volume:
         "The size of a voxel along each axis."
         return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
 
-    def upright(self) -> "Volume":
+    def upright(self) -> Volume:
         "The same voxels, with the axes swapped and flipped to lie nearest to RAS."
         if not np.isfinite(self.affine).all() or abs(np.linalg.det(self.affine)) < 1e-9:
             raise InputError("Its header gives the voxels no size or direction. Export it again.")
@@ -44,7 +44,7 @@ class Volume:
         affine = self.affine @ orientations.inv_ornt_aff(turn, self.voxels.shape)
         return Volume(orientations.apply_orientation(self.voxels, turn), affine, self.frame)
 
-    def on_grid(self, affine: Array, shape: Sequence[int], *, order: int, outside: float) -> "Volume":
+    def on_grid(self, affine: Array, shape: Sequence[int], *, order: int, outside: float) -> Volume:
         "This volume sampled on another grid: by the nearest voxel for `order` 0, linearly for 1."
         to_self = np.linalg.solve(self.affine, affine)
         if tuple(shape) == self.voxels.shape and np.allclose(to_self, np.eye(4), atol=1e-3):

@@ -54,7 +54,8 @@ def recommend(
     )  # nearest Shannon
     means, error = merits.mean(axis=(1, 2)), merits[place].std(ddof=1) / np.sqrt(merits.shape[2])
     worse = np.flatnonzero(means < means[place] - error - 1e-12)
-    first, last = worse[worse < place].max(initial=-1) + 1, worse[worse > place].min(initial=len(alphas)) - 1
+    first = int(worse[worse < place].max(initial=-1)) + 1
+    last = int(worse[worse > place].min(initial=len(alphas))) - 1
     return Recommendation(alphas[place], (alphas[first], alphas[last]), tuple(choices))
 
 

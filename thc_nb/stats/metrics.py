@@ -38,7 +38,7 @@ def _calibration(predictions: pd.DataFrame, slope: bool) -> list[float]:
         try:
             fit = model.fit(cov_type="cluster", cov_kwds={"groups": pd.factorize(predictions["group"])[0]})
             return [fit.params[-1], *fit.conf_int()[-1]]
-        except (Warning, ArithmeticError, np.linalg.LinAlgError):
+        except Warning, ArithmeticError, np.linalg.LinAlgError:
             return [np.nan] * 3
 
 # %% ../../nbs/stats/06_metrics.ipynb #a296a780

@@ -8,6 +8,8 @@ __all__ = ['concordance', 'incidence']
 # %% ../../nbs/stats/07_survival.ipynb #1c15866a
 import numpy as np
 import pandas as pd
+lazy import torch
+lazy from torchsurv.metrics.cindex import ConcordanceIndex
 
 from ..arrays import Array
 from .censoring import censoring_weights
@@ -15,9 +17,6 @@ from .censoring import censoring_weights
 # %% ../../nbs/stats/07_survival.ipynb #57af7786
 def concordance(label: Array, time: Array, logit: Array) -> float:
     "The share of comparable pairs in which the earlier event has the higher mean logit over the intervals."
-    import torch
-    from torchsurv.metrics.cindex import ConcordanceIndex
-
     time = np.where(label == 0, np.inf, time)
     if not np.isfinite(logit).all() or not (time[label == 1].min(initial=np.inf) < time).any():
         return np.nan

@@ -56,7 +56,7 @@ def _content(folder: Path) -> dict[str, Any]:
     "What `run.json` says, if it can be read."
     try:
         content = dict(json.loads((folder / "run.json").read_bytes()))
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         return {}
     require_format(content, folder)
     return content

@@ -57,7 +57,7 @@ class Record:
                 metadata, names = file.metadata() or {}, file.keys()
                 record = cls(json.loads(metadata["note"]), {name: file.get_tensor(name) for name in names})
             return record if record._checksum() == metadata["checksum"] else None
-        except (FileNotFoundError, KeyError, ValueError, safetensors.SafetensorError):
+        except FileNotFoundError, KeyError, ValueError, safetensors.SafetensorError:
             return None
 
 

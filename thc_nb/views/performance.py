@@ -96,7 +96,8 @@ def _risks_panel(panel: Axes, models: Parts) -> None:
             panel.stairs(sign * counts / max(counts.sum(), 1), edges, linewidth=1.3, **style)
     panel.axhline(0, color="black", linewidth=0.8)
     panel.set(title="risks", xlabel="predicted risk", ylabel="% of others  |  % of events")
-    panel.set_ylim(np.abs(panel.get_ylim()).max() * np.array([-1, 1]))
+    reach = max(map(abs, panel.get_ylim()))
+    panel.set_ylim(-reach, reach)
     panel.yaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
     panel.locator_params(nbins=4)
 
