@@ -129,7 +129,7 @@ def test_the_regression_stays_sound_with_many_rare_and_separated_states(data, tm
     experiment = plan_study(load_study(data / "radcure"), tmp_path).selections[outcome]
     dataset, split = experiment.dataset, split_once(experiment.dataset, 0, 1)
     learning = LearningSet.of(dataset, split, experiment.selection, (0, 1))
-    found = select_regression(learning.encoder, learning.inputs, learning.label)
+    found = select_regression(learning.encoder, learning.inputs, learning.label, learning.weight)
     inputs, label = learning.encoder.encode(dataset)[split.test], dataset.label[split.test]
     peer = LogisticRegression(max_iter=1000).fit(learning.inputs, learning.label).decision_function(inputs)
     assert roc_auc_score(label, inputs @ found.linear[:-1]) > roc_auc_score(label, peer) - 0.03

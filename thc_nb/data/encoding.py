@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..arrays import Array
 from ..cells import category
-from .dataset import Dataset
+from .dataset import FEW, Dataset
 
 # %% ../../nbs/data/07_encoding.ipynb #15f49173
 def _scale_of(values: Array, unit: bool = False) -> list[float]:
@@ -34,6 +34,13 @@ def _scaled(values: Array, scale: list[float]) -> Array:
 def _states(column: pd.Series) -> Array:
     codes, cells = pd.factorize(column)
     return np.asarray(np.array([category(cell) for cell in cells], str)[codes])
+
+
+def _shares_of(states: Array) -> dict[str, float]:
+    names, counts = np.unique(states, return_counts=True)
+    kept = (counts >= FEW) | (names == "")
+    shares = counts[kept] / counts[kept].sum()
+    return dict(zip(names[kept].tolist(), shares.tolist(), strict=True)) or {"": 1.0}
 
 
 def _indicators(states: Array, shares: dict[str, float], centred: bool) -> Array:
@@ -67,8 +74,7 @@ class Encoder:
                 for name, column in dataset.quantitative.items()
             }
             for name, column in dataset.qualitative.items():
-                states, counts = np.unique(_states(column)[rows], return_counts=True)
-                shares[name] = dict(zip(states.tolist(), (counts / len(rows)).tolist(), strict=True))
+                shares[name] = _shares_of(_states(column)[rows])
         sized = volume and dataset.has_masks
         return cls(
             scales,

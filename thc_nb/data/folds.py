@@ -69,6 +69,10 @@ class Split:
     validation: Array
     test: Array
 
+    def censored(self, patients: int) -> Array:
+        "The held-out patients who were censored before the horizon. They get a risk, but no score."
+        return np.setdiff1d(np.arange(patients), np.concatenate([self.training, self.test]))
+
 
 def split_fold(dataset: Dataset, settings: TrainingSettings, folds: Array, repeat: int, fold: int) -> Split:
     "The roles when `fold` is the test fold."

@@ -66,9 +66,14 @@ def unreachable(folder: Path, where: str) -> InputError:
 
 # %% ../../nbs/execution/00_jobs.ipynb #6343ef79
 @lru_cache(maxsize=4)
-def _setting(folder: Path, key: str, repeat: int) -> tuple[Experiment, Array]:
-    experiment = Experiment.load(folder, key)
-    return experiment, assign_folds(experiment.dataset, experiment.training, repeat)
+def _experiment(folder: Path, key: str) -> Experiment:
+    return Experiment.load(folder, key)
+
+
+@lru_cache(maxsize=4)
+def _folds(folder: Path, key: str, repeat: int) -> Array:
+    experiment = _experiment(folder, key)
+    return assign_folds(experiment.dataset, experiment.training, repeat)
 
 
 _ONE_AT_A_TIME = (
@@ -93,7 +98,7 @@ def _use_one_thread() -> None:
 
 
 def _split(job: Job) -> tuple[Experiment, Split]:
-    experiment, folds = _setting(job.folder, job.key, job.name.repeat)
+    experiment, folds = _experiment(job.folder, job.key), _folds(job.folder, job.key, job.name.repeat)
     return experiment, split_fold(
         experiment.dataset, experiment.training, folds, job.name.repeat, job.name.fold
     )
@@ -114,7 +119,7 @@ def _select(experiment: Experiment, name: FitName) -> Record:
 
 
 def _fit(job: Job, checkpoint: Path | None, report: Callable[[int, float], None]) -> Record:
-    experiment, name = _setting(job.folder, job.key, job.name.repeat)[0], job.name
+    experiment, name = _experiment(job.folder, job.key), job.name
     _use_one_thread()
     if experiment.selection:
         return _select(experiment, name)
@@ -145,7 +150,7 @@ def run_job(job: Job) -> bool:
     "See that the fit is in the store. False if another run is making it and the job is not to wait."
     if not (job.folder / "store" / job.key).is_dir():
         raise unreachable(job.folder, f"The worker on {socket.gethostname()}")
-    experiment = _setting(job.folder, job.key, job.name.repeat)[0]
+    experiment = _experiment(job.folder, job.key)
     file, told = experiment.file(job.name), time.monotonic()
 
     def report(epoch: int, share: float) -> None:

@@ -18,6 +18,7 @@ from ..stats.calibration import base_rates
 
 # %% ../../nbs/models/00_logistic.ipynb #356a7ba2
 _PRIOR_SDS = (0.01, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0)
+_LEAST_EVIDENCE = 0.5  # Akaike's price for one parameter that cannot be negative
 
 
 def _fit(inputs: Array, label: Array, weight: Array, prior_sd: Array) -> tuple[float, Array]:
@@ -76,6 +77,9 @@ def fit_logistic(
                 *(_fit(design, label, weight[rows, asked], prior) for prior in priors), strict=True
             )
             mean = softmax(evidence) @ np.array(fits)
+            if max(evidence) < evidence[0] + _LEAST_EVIDENCE:
+                mean = fits[0]
+                mean[: count - volume_last] = 0
             model.slopes[place], model.prior_sd[place] = mean[:count], (softmax(evidence) @ priors)[:count]
             model.intercept[:, place] = mean[-1] + questions @ mean[count:-1]
     return model

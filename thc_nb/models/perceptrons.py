@@ -57,10 +57,18 @@ class _Point(NamedTuple):
 
 class _Objective:
     def __init__(
-        self, inputs: Array, label: Array, free: Array, decay: Array, units: int, alpha: float
+        self,
+        inputs: Array,
+        label: Array,
+        weight: Array | None,
+        free: Array,
+        decay: Array,
+        units: int,
+        alpha: float,
     ) -> None:
         self.inputs, self.transposed = inputs, np.ascontiguousarray(inputs.T)
-        self.label, self.free, self.decay, self.units, self.alpha = label, free, decay, units, alpha
+        self.label, self.weight = label, None if weight is None else weight.astype(np.float32)
+        self.free, self.decay, self.units, self.alpha = free, decay, units, alpha
 
     def layers(self, weights: Array) -> tuple[Array, Array, Array]:
         hidden, out = weights[:, : -self.units - 1], weights[:, None, -self.units - 1 : -1]
@@ -74,6 +82,8 @@ class _Objective:
         units = np.tanh(sums)
         logits = (out @ units)[:, 0] + bias
         loss, slope = losses(logits, self.label, self.alpha)
+        if self.weight is not None:
+            loss, slope = loss * self.weight, slope * self.weight
         value = loss.sum(axis=1) + np.vecdot(self.decay * weights, weights) / 2
         return _Point(weights, sums, units, logits, slope, value)
 
@@ -128,13 +138,15 @@ def fit_perceptrons(
     decay: Array | float,  # one for all, or one for each network
     *,
     seed: int,
+    weight: Array | None = None,  # censoring weights with a mean of 1, if anyone is censored
     units: int = 6,
     alpha: float = SHANNON,
     iterations: int = 30,
 ) -> tuple[Perceptrons, Array]:
     "Fit one network for each mask. The objective that each reached comes with them."
     centre, spread = inputs.mean(axis=0), inputs.std(axis=0)
-    spread[np.isin(inputs, (0, 1)).all(axis=0) | (spread == 0)] = 1
+    between = np.ma.masked_where(np.isin(inputs, (0, 1)), inputs)  # an indicator has one such value at most
+    spread[(between.ptp(axis=0).filled(0) == 0) | (spread == 0)] = 1
     standard = _with_ones((inputs - centre) / spread).astype(np.float32)
 
     def flat(weight: Array | float, bias: Array | float, out: Array | float, last: float) -> Array:
@@ -155,7 +167,7 @@ def fit_perceptrons(
     weights, values = flat(rng.normal(0, 0.1, (units, len(centre))), bias, out, base) * free, []
     size = max(1, _TOGETHER // (units * len(label)))
     for some in (slice(start, start + size) for start in range(0, len(masks), size)):
-        objective = _Objective(standard, label, free[some], penalty[some], units, alpha)
+        objective = _Objective(standard, label, weight, free[some], penalty[some], units, alpha)
         point = _minimise(objective, weights[some], iterations)
         weights[some] = point.weights
         values.append(point.value)

@@ -171,6 +171,7 @@ def _verdict(selection: Selection) -> Iterator[str]:
 def selection_sentences(selection: Selection) -> Iterator[str]:
     "The findings, most important first."
     yield from _verdict(selection)
+    yield from selection.experiment.cautions
     table, splits = selection.table, len(selection.splits)
     share = f"{selection.settings.threshold:.0%} of the {selection.runs} runs"
     for column, who, models in [

@@ -136,13 +136,7 @@ def sentences(analysis: Analysis) -> list[str]:
             f"There is no verdict{synthetic}: it needs all the fits of Shannon and the baselines.",
             *_cautions(analysis),
         ]
-    lines = [_against_shannon(analysis)]
-    if analysis.experiment.dataset.has_scans and analysis.experiment.scan_method == 1:
-        lines.append(
-            "These fits are from thc_nb 0.1, which could shift a network's logits on scans, "
-            "and so its accuracy. "
-            "Run the sweep again before you report them."
-        )
+    lines = [_against_shannon(analysis), *analysis.experiment.cautions]
     if waiting := provisional(analysis):
         grid = len({SHANNON, *analysis.study.training.alphas})
         lines.append(

@@ -68,7 +68,7 @@ def fit_models(dataset: Dataset, split: Split, learning: LearningSet, chosen: Ar
     "Fit every model, given how many runs of each search chose each variable, and predict the test patients."
     votes = chosen.sum(axis=0)
     names = np.array(learning.encoder.variables)
-    regression = select_regression(learning.encoder, learning.inputs, learning.label)
+    regression = select_regression(learning.encoder, learning.inputs, learning.label, learning.weight)
     subsets = {"NN-varLR": np.isin(names, regression.variables)}
     subsets |= {f"top{(votes >= least).sum()}": votes >= least for least in [*np.unique(votes), np.inf]}
 
@@ -82,13 +82,15 @@ def fit_models(dataset: Dataset, split: Split, learning: LearningSet, chosen: Ar
         encoder = learning.encoder.only(names[subset])
         notes[model] = {"encoder": asdict(encoder), "calibration": calibration and asdict(calibration)}
 
-    arrays = {"chosen": chosen, "votes": votes, "test.row": split.test}
+    censored = split.censored(len(dataset.patients))
+    arrays = {"chosen": chosen, "votes": votes, "test.row": split.test, "censored.row": censored}
     for model, note in notes.items():
         logits = table_logits(Record(note, prefixed("weights", weights[model])), dataset)
         own = logits[split.learning]
         note["calibration"] = note["calibration"] or asdict(recentre(own, learning.label, learning.weight))
         note["cutoff"] = best_cutoff(learning.label, own, learning.weight)
-        arrays |= prefixed(model, prefixed("weights", weights[model]) | {"test.logit": logits[split.test]})
+        held_out = {"test.logit": logits[split.test], "censored.logit": logits[censored]}
+        arrays |= prefixed(model, prefixed("weights", weights[model]) | held_out)
     found = {"tests": regression.tests, "odds_ratios": regression.odds_ratios}
     tables = {name: table.to_dict("list") for name, table in found.items()}
     return Record({"variables": names.tolist(), "models": notes, "notes": regression.notes, **tables}, arrays)

@@ -20,6 +20,7 @@ from ..data.folds import Split, validation_rows
 from ..models.perceptrons import Perceptrons, fit_perceptrons, losses
 from .searches import Costs, genetic, stepwise
 from ..settings import SelectionSettings
+from ..stats.scores import average
 from ..store.experiments import SEARCHES
 from ..store.records import Record
 from ..training.baselines import training_weights
@@ -32,7 +33,7 @@ class LearningSet:
     patients: pd.DataFrame
     encoder: Encoder
     inputs: Array  # in [0, 1]
-    weight: Array  # censoring weights
+    weight: Array  # censoring weights, with a mean of 1
     settings: SelectionSettings
     seed: tuple[int, ...]
 
@@ -41,7 +42,7 @@ class LearningSet:
         rows = split.learning
         encoder = Encoder.learn(dataset, rows, unit=True)
         inputs, weight = encoder.encode(dataset)[rows], training_weights(dataset, split)[rows, 0]
-        return cls(dataset.patients.iloc[rows], encoder, inputs, weight, settings, seed)
+        return cls(dataset.patients.iloc[rows], encoder, inputs, weight / weight.mean(), settings, seed)
 
     @cached_property
     def label(self) -> Array:
@@ -67,14 +68,15 @@ class LearningSet:
             subsets[:, self.owner],
             decay * np.sqrt(len(label) * label.var()),
             seed=int(np.random.default_rng([*self.seed, *draw]).integers(2**62)),
+            weight=self.weight[rows] if np.ptp(self.weight) else None,
             units=self.settings.units,
             alpha=self.settings.alpha,
             iterations=iterations,
         )
 
     def loss(self, logits: Array, rows: Array) -> Array:
-        "Each network's mean cross-entropy on `rows`."
-        return np.asarray(losses(logits, self.label[rows], self.settings.alpha)[0].mean(axis=1))
+        "Each network's mean cross-entropy on `rows`, with censoring weights."
+        return average(losses(logits, self.label[rows], self.settings.alpha)[0].T, self.weight[rows])
 
 # %% ../../nbs/selection/01_learning_set.ipynb #6c9d9d04
 DECAY, ITERATIONS = 0.6, 25

@@ -8,19 +8,16 @@ __all__ = ['SCREEN', 'STAY', 'RARE', 'Regression', 'select_regression']
 # %% ../../nbs/selection/02_regression.ipynb #7f8299c5
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.optimize import minimize
 from scipy.special import expit
-from statsmodels.genmod.families import Binomial
-from statsmodels.genmod.generalized_linear_model import GLM
 
 from ..arrays import Array
 from ..data.encoding import Encoder
 from ..errors import quoted
+from ..stats.likelihood import maximum_likelihood, standard_errors
 
 # %% ../../nbs/selection/02_regression.ipynb #0a9dba7d
 SCREEN, STAY, RARE = 0.10, 0.05, 10
@@ -62,38 +59,19 @@ def _terms(encoder: Encoder, inputs: Array, variable: str) -> tuple[list[_Term],
     return [*terms, _Term(variable, f"rare states vs {reference}", own[rare].sum(axis=0))], [note]
 
 # %% ../../nbs/selection/02_regression.ipynb #738a62c3
-def _maximum(design: Array, label: Array, weight: Array, start: Array) -> Any:
-    "SciPy's result: the coefficients `x`, and `fun` and `hess` of minus the log-likelihood."
-    ridge = 1e-8  # too weak to move a finite estimate, and keeps the others finite
-
-    def cost(slopes: Array) -> float:
-        logits = design @ slopes
-        return float(weight @ (np.logaddexp(0, logits) - label * logits) + ridge * slopes @ slopes / 2)
-
-    def curvature(slopes: Array) -> Array:
-        risk = expit(design @ slopes)
-        return np.asarray((design.T * (weight * risk * (1 - risk))) @ design + ridge * np.eye(len(slopes)))
-
-    def gradient(slopes: Array) -> Array:
-        return np.asarray((weight * (expit(design @ slopes) - label)) @ design + ridge * slopes)
-
-    return minimize(cost, start, jac=gradient, hess=curvature, method="trust-exact", options={"gtol": 1e-6})
-
-
-def _estimate(design: Array, label: Array) -> tuple[Any, bool]:
-    "The fit, and whether it had to be Firth's."
-    weight, target, start = np.ones(len(label)), label, np.zeros(design.shape[1])
-    found = _maximum(design, label, weight, start)
+def _estimate(design: Array, label: Array, weight: Array) -> tuple[Array, Array, bool]:
+    "The coefficients, their standard errors, and whether they had to be Firth's."
+    found = maximum_likelihood(design, label, weight)
     firth = bool((np.sqrt(np.diag(np.linalg.inv(found.hess))) * np.ptp(design, axis=0) > 100).any())
-    leverage = np.full(len(label), design.shape[1] / len(label))
+    leverage, start = np.full(len(label), design.shape[1] / len(label)), np.zeros(design.shape[1])
     for _ in range(100 * firth):
-        weight, target = 1 + leverage, (label + leverage / 2) / (1 + leverage)
-        found = _maximum(design, target, weight, start)
+        target = (weight * label + leverage / 2) / (weight + leverage)
+        found = maximum_likelihood(design, target, weight + leverage, start)
         if np.abs(found.x - start).max() < 1e-5:
             break
         start, risk = found.x, expit(design @ found.x)
-        leverage = (np.linalg.qr(design * np.sqrt(risk * (1 - risk))[:, None])[0] ** 2).sum(axis=1)
-    return GLM(target, design, Binomial(), var_weights=weight).fit(found.x), firth
+        leverage = (np.linalg.qr(design * np.sqrt(weight * risk * (1 - risk))[:, None])[0] ** 2).sum(axis=1)
+    return found.x, standard_errors(design, expit(design @ found.x), weight), firth
 
 
 def _independent(design: Array) -> Array:
@@ -115,8 +93,9 @@ class Regression:
     notes: list[str]
 
 
-def select_regression(encoder: Encoder, inputs: Array, label: Array) -> Regression:
+def select_regression(encoder: Encoder, inputs: Array, label: Array, weight: Array) -> Regression:
     "Screen the variables, eliminate backwards, and fit what is left."
+    weight = weight * weight.sum() / (weight @ weight)
     found = {variable: _terms(encoder, inputs, variable) for variable in encoder.variables}
 
     def design(variables: tuple[str, ...]) -> Array:
@@ -126,7 +105,7 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array) -> Regressi
     @cache
     def likelihood(variables: tuple[str, ...]) -> tuple[float, int]:
         columns = design(variables)
-        found = _maximum(columns, label, np.ones(len(label)), np.zeros(columns.shape[1]))
+        found = maximum_likelihood(columns, label, weight)
         return 2 * found.fun, int(np.linalg.matrix_rank(columns))
 
     def p_value(variable: str, among: tuple[str, ...]) -> float:
@@ -149,20 +128,21 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array) -> Regressi
         if not own
     ]
     terms = [term for term, own in zip(terms, usable[1:], strict=True) if own]
-    fit, firth = _estimate(columns[:, usable], label)
+    estimate, error, firth = _estimate(columns[:, usable], label, weight)
     notes += ["Some patients' outcomes are separated perfectly, so the estimates are Firth's."] * firth
     ratios = pd.DataFrame(
-        np.exp(np.column_stack([fit.params, fit.conf_int()]))[1:], columns=["odds_ratio", "low", "high"]
+        np.exp(np.column_stack([estimate, *stats.norm.interval(0.95, estimate, error)]))[1:],
+        columns=["odds_ratio", "low", "high"],
     )
     names = pd.DataFrame([(term.variable, term.name) for term in terms], columns=["variable", "term"])
-    slopes = fit.params[1:] @ np.reshape([term.weights for term in terms], (len(terms), inputs.shape[1]))
+    slopes = estimate[1:] @ np.reshape([term.weights for term in terms], (len(terms), inputs.shape[1]))
     tests = pd.DataFrame(
         [(one, alone[one], p.get(one, np.nan)) for one in found], columns=["variable", "p_alone", "p_model"]
     )
     return Regression(
         list(kept),
-        np.append(slopes, fit.params[0]),
+        np.append(slopes, estimate[0]),
         tests,
-        names.join(ratios).assign(p=fit.pvalues[1:]),
+        names.join(ratios).assign(p=2 * stats.norm.sf(np.abs(estimate / error))[1:]),
         notes,
     )

@@ -50,7 +50,7 @@ def fit_baseline(dataset: Dataset, split: Split, model: str) -> Record:
         weights = {"linear": np.append(linear.slopes, linear.intercept)}
     note = {"encoder": asdict(encoder), "calibration": asdict(Calibration(1, 0, 0)), "diverged": False}
     record = Record(note, prefixed("weights", weights))
-    return Record(
-        note,
-        record.arrays | {"test.row": split.test, "test.logit": table_logits(record, dataset)[split.test]},
-    )
+    logits, arrays = table_logits(record, dataset), record.arrays
+    for part, held_out in {"test": split.test, "censored": split.censored(len(logits))}.items():
+        arrays |= prefixed(part, {"row": held_out, "logit": logits[held_out]})
+    return Record(note, arrays)

@@ -69,8 +69,11 @@ class _Fit:
     ) -> None:
         dataset, self.settings, self.shape = experiment.dataset, experiment.training, experiment.images.shape
         self.split, self.seed, self.place, rows = split, seed, place, split.learning
-        self.answers = dataset.kind.answers(dataset.label, dataset.time)
         self.weighted = training_answers(dataset, split)
+        # A mean weight of 1 keeps the balance with the reconstruction, however many are censored.
+        self.answers = self.weighted / (
+            1 if dataset.kind.intervals else self.weighted[rows].sum() / len(rows)
+        )
         self.weight, self.rates = training_weights(dataset, split), base_rates(self.weighted.sum(axis=0))
         self.encoder = Encoder.learn(dataset, rows)
         inputs = self.encoder.encode(dataset)
@@ -85,7 +88,7 @@ class _Fit:
             if self.scans and self.settings.mixed_precision
             else torch.float32
         )
-        linear = fit_logistic(inputs[rows], self.answers[rows], volume_last=dataset.has_masks)
+        linear = fit_logistic(inputs[rows], self.weighted[rows], volume_last=dataset.has_masks)
         widths = experiment.network.widths if self.scans else None
         draw = np.random.default_rng(seed).integers(2**62)
         self.learner = Learner(
@@ -185,6 +188,8 @@ class _Fit:
             "hardware": f"{self.place.device.type}, {self.dtype}",
         }
         arrays = {"history": np.array(course.history), "test.row": self.split.test, "test.logit": test}
+        rows = self.split.censored(len(self.inputs))
+        arrays |= prefixed("censored", {"row": rows, "logit": self.logits(rows, torch.float32)})
         rows = self.split.validation
         arrays |= prefixed("validation", {"row": rows, "logit": validation, "weight": self.weight[rows]})
         return Record(note, arrays | prefixed("weights", to_arrays(self.learner.average.state_dict())))
