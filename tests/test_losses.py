@@ -116,3 +116,26 @@ def test_bad_alpha(alpha):
 def test_bad_target(logits, target, message):
     with pytest.raises(ValueError, match=message):
         thc_loss(logits, target, 1.5)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("shape", [(50, 2), (50, 4), (5, 3, 4, 4)])
+def test_one_hot_and_soft_targets_are_torchs_cross_entropy(shape, reduction):
+    logits, other = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
+    classes = other.argmax(1)
+    one_hot = F.one_hot(classes, shape[1]).movedim(-1, 1).float()
+    for target in (one_hot, other.softmax(1)):
+        expected = F.cross_entropy(logits, target, reduction=reduction)
+        torch.testing.assert_close(THCLoss(1, reduction)(logits, target), expected)
+    torch.testing.assert_close(thc_loss(logits, one_hot, 2.3), thc_loss(logits, classes, 2.3))
+
+
+def test_a_module_never_changes_its_loss_between_batches():
+    logits, one_hot, several = torch.tensor([[1.0, -2.0]]), torch.tensor([[1.0, 0]]), torch.ones(1, 2)
+    binary, loss = F.binary_cross_entropy_with_logits(logits, one_hot), THCLoss(1)
+    loss(logits, several)
+    torch.testing.assert_close(loss(logits, one_hot), binary)
+    torch.testing.assert_close(THCLoss(1, categorical=False)(logits, one_hot), binary)
+    (loss := THCLoss(1))(logits, one_hot)
+    with pytest.raises(ValueError, match="categorical=False"):
+        loss(logits, several)

@@ -42,26 +42,36 @@ def thc_entropy(
 Reduction = Literal["mean", "sum", "none"]
 
 
+def _is_distribution(target: Tensor) -> bool:
+    "Whether `target` has classes along its second axis, with probabilities that sum to 1."
+    return target.ndim > 1 and target.shape[1] > 1 and bool(((target.float().sum(1) - 1).abs() < 0.01).all())
+
+
 def thc_loss(
-    logits: Tensor,  # raw outputs: any shape if binary, `(N, C)` if categorical
-    target: Tensor,  # binary: in [0, 1] and shaped like `logits`; categorical: `N` class indices
+    logits: Tensor,  # raw outputs: any shape if binary, `(N, C, ...)` if categorical
+    target: Tensor,  # class indices `(N, ...)`, or else probabilities shaped like `logits`
     alpha: float,  # above 0; 1 gives Shannon's cross-entropy
     reduction: Reduction = "mean",  # or "sum", or "none" for one loss per patient
+    categorical: bool | None = None,  # for equal shapes; by default, whether each row of `target` sums to 1
 ) -> Tensor:
-    "The THC cross-entropy: binary when the shapes are equal (eq. 9), otherwise categorical (eq. 6)."
+    "The THC cross-entropy: categorical for class indices and one-hot targets (eq. 6), else binary (eq. 9)."
     alpha = valid_alpha(alpha)
     if reduction not in ("mean", "sum", "none"):
         raise InputError(f'reduction is {reduction!r}. Choose from "mean", "sum", "none".')
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    if logits.shape == target.shape:
+    has_classes = logits.ndim > 1 and logits.shape[1] > 1
+    if logits.shape == target.shape and (has_classes or not categorical):
         p = target.to(logits.dtype)
         # Reading the values back would stall a GPU at every step.
         if p.is_cpu and not torch.equal(p, p.clamp(0, 1)):
-            raise InputError("A binary target must lie between 0 and 1.")
+            raise InputError("A target of probabilities must lie between 0 and 1.")
         # A class that is absent adds nothing, even where its own term would overflow.
-        log_yes, log_no = F.logsigmoid(logits).where(p > 0, 0), F.logsigmoid(-logits).where(p < 1, 0)
-        loss = -torch.lerp(_log_alpha(log_no, alpha), _log_alpha(log_yes, alpha), p)
-    elif logits.ndim == 2 and logits.shape[1] > 1 and target.shape == logits.shape[:1]:
+        if _is_distribution(p) if categorical is None else categorical:
+            loss = -(p * _log_alpha(logits.log_softmax(1).where(p > 0, 0), alpha)).sum(1)
+        else:
+            log_yes, log_no = F.logsigmoid(logits).where(p > 0, 0), F.logsigmoid(-logits).where(p < 1, 0)
+            loss = -torch.lerp(_log_alpha(log_no, alpha), _log_alpha(log_yes, alpha), p)
+    elif has_classes and target.shape == logits[:, 0].shape:
         if target.is_floating_point():
             raise InputError("A categorical target must hold class indices, not floats.")
         loss = -_log_alpha(logits.log_softmax(1).gather(1, target.long()[:, None])[:, 0], alpha)
@@ -76,12 +86,23 @@ def thc_loss(
 class THCLoss(nn.Module):
     "`thc_loss` with a fixed α, for use in place of `nn.BCEWithLogitsLoss` or `nn.CrossEntropyLoss`."
 
-    def __init__(self, alpha: float, reduction: Reduction = "mean") -> None:
+    def __init__(self, alpha: float, reduction: Reduction = "mean", categorical: bool | None = None) -> None:
         super().__init__()
-        self.alpha, self.reduction = valid_alpha(alpha), reduction
+        self.alpha, self.reduction, self.categorical = valid_alpha(alpha), reduction, categorical
+        self._first_categorical: bool | None = None
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        return thc_loss(logits, target, self.alpha, self.reduction)
+        categorical = self.categorical
+        if categorical is None and logits.shape == target.shape:
+            if self._first_categorical is None:
+                self._first_categorical = _is_distribution(target)
+            categorical = self._first_categorical
+            if categorical and not _is_distribution(target):
+                raise InputError(
+                    "The first targets were one-hot, and these are not. "
+                    "If a patient may have several labels or none, give categorical=False."
+                )
+        return thc_loss(logits, target, self.alpha, self.reduction, categorical)
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}"
