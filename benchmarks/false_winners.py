@@ -42,7 +42,8 @@ SCENARIOS = {
 }
 
 
-def simulate(scenario: Scenario, rng: np.random.Generator) -> pd.DataFrame:
+def simulate(scenario: Scenario, rng: np.random.Generator) -> tuple[pd.DataFrame, dict[float, float]]:
+    "The fold scores, and the standard error that the patients alone give each α's gain."
     arms = np.arange(len(ALPHAS))
     mixing = np.linalg.cholesky(scenario.correlation ** np.abs(arms[:, None] - arms))
 
@@ -55,12 +56,15 @@ def simulate(scenario: Scenario, rng: np.random.Generator) -> pd.DataFrame:
         0.65 + scenario.gain * (ALPHAS == 1.5),
     )
     collapsed, majority, tables = arms >= len(arms) - scenario.collapsed, 0.6, []
+    gains = np.zeros((len(arms), PATIENTS))
     for repeat in range(scenario.repeats):
-        difficulty = (lasting + 0.5 * noise(PATIENTS))[:, rng.permutation(PATIENTS)].reshape(
-            len(arms), FOLDS, -1
-        )
+        latent, order = lasting + 0.5 * noise(PATIENTS), rng.permutation(PATIENTS)
+        difficulty = latent[:, order].reshape(len(arms), FOLDS, -1)
         skill = special.ndtri(np.clip(mean[:, None] + spread[:, None] * noise(FOLDS), 0.01, 0.99))
-        score = np.where(collapsed[:, None], majority, (difficulty < skill[..., None]).mean(axis=2))
+        right = difficulty < skill[..., None]
+        score = np.where(collapsed[:, None], majority, right.mean(axis=2))
+        gain = 1.0 * right - right[ALPHAS == SHANNON]
+        gains[:, order] += (gain - gain.mean(axis=(1, 2), keepdims=True)).reshape(len(arms), -1)
         columns = {
             "alpha": ALPHAS.repeat(FOLDS),
             "fold": np.tile(range(FOLDS), len(arms)),
@@ -69,14 +73,15 @@ def simulate(scenario: Scenario, rng: np.random.Generator) -> pd.DataFrame:
         tables.append(
             pd.DataFrame(columns).assign(repeat=repeat, collapsed=collapsed.repeat(FOLDS), majority=majority)
         )
-    return pd.concat(tables)
+    errors = np.linalg.norm(gains, axis=1) / PATIENTS / scenario.repeats
+    return pd.concat(tables), dict(zip(PAPER_GRID, errors, strict=True))
 
 
 def rates(scenario: Scenario, sweeps: int) -> dict[str, float]:
     "Without a gain, the share of sweeps with any winner; with one, the share in which it is found."
     rng, found = np.random.default_rng(0), []
     for _ in range(sweeps):
-        table = compare_alphas(simulate(scenario, rng))
+        table = compare_alphas(*simulate(scenario, rng))
         found.append(table[table["alpha"].eq(1.5) | (not scenario.gain)][["better", "better_paper"]].any())
     return (100 * pd.DataFrame(found).mean()).to_dict()
 

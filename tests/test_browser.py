@@ -33,6 +33,10 @@ def test_sliders_change_the_pictures_in_jupyterlab(folder):
             assert picture.screenshot() != before
 
 
+def starts_a_kernel(page, address):
+    return '"kernelId": "' in page.request.get(address).text()
+
+
 def test_the_served_calculator_gives_the_risk_of_predict(folder):
     patient = pd.read_csv(folder / "clinical.csv").iloc[0]
     new = (
@@ -43,7 +47,10 @@ def test_the_served_calculator_gives_the_risk_of_predict(folder):
     risk = predict(folder / "runs", folder / "new.toml", out=folder / "new").predictions["risk"][0]
     files = {name: folder / kind / "SYN-001.nii.gz" for name, kind in [("Scan", "ct"), ("Mask", "mask")]}
     with browser_page() as page, server(["thc-nb", "serve", "runs"], folder) as address:
-        assert "For research" not in page.request.get(address.partition("?")[0]).text()  # the token is needed
+        bare = address.partition("?")[0]
+        for refused in (bare, f"{bare}?token=wrong"):
+            assert not starts_a_kernel(page, refused)
+        assert starts_a_kernel(page, address)
         page.goto(address)
         assert calculate(page, {ODD: patient[ODD], "N": patient["N"]} | files) == f"Risk: {risk:.1%}"
         expect(page.get_by_text("For research, not for care.")).to_be_visible()

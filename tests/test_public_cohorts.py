@@ -103,6 +103,7 @@ def test_resaved_tables_give_identical_predictions(data, tmp_path, name):
 def test_the_network_keeps_up_with_scikit_learns_logistic_regression(data, tmp_path, name, outcome):
     analysis = sweep(data / name, alphas=[1], outcome=outcome, out=tmp_path)[outcome]
     dataset, tested = analysis.experiment.dataset, analysis.tables[analysis.model(1)]
+    everyone, tested = tested, tested.dropna(subset="label")
     encoder = make_column_transformer(
         (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), list(dataset.quantitative)),
         (OneHotEncoder(handle_unknown="ignore"), list(dataset.qualitative)),
@@ -120,7 +121,7 @@ def test_the_network_keeps_up_with_scikit_learns_logistic_regression(data, tmp_p
         kaplan_meier = stats.ecdf(
             stats.CensoredData.right_censored(table["rtime"], table["recur"] == 0)
         ).cdf.evaluate(1826)
-        assert tested["risk"].mean() == pytest.approx(kaplan_meier, abs=0.01)
+        assert everyone["risk"].mean() == pytest.approx(kaplan_meier, abs=0.01)
         assert np.average(tested["label"], weights=tested["weight"]) == pytest.approx(kaplan_meier)
 
 

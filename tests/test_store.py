@@ -101,7 +101,7 @@ def test_a_moved_study_trains_nothing_and_its_folder_opens_alone(tmp_path, phant
     assert reconstruct(moved["relapse"], 1).rebuilt.shape == (16, 16, 8)
     manifest = json.loads((moved.folder / "run.json").read_text())
     assert (manifest["format"], manifest["study"]["training"]["seed"], manifest["versions"]["numpy"]) == (
-        2,
+        FORMAT,
         0,
         np.__version__,
     )
@@ -116,7 +116,11 @@ def test_every_format_opens_whole(tmp_path, format):
     for name in ("predictions", "selection", "comparison"):
         expected = pd.read_csv(stored / "runs" / f"{name}.csv")
         found = pd.read_csv(io.StringIO(getattr(results, name).to_csv()))
-        pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False)
+        # Intervals and tests are worked out when a folder is read, and have been corrected since.
+        kept = expected.columns.drop(
+            ["auc_low", "auc_high", "gain", "gain_low", "gain_high", "p_delong"], errors="ignore"
+        )
+        pd.testing.assert_frame_equal(found[kept], expected[kept], check_dtype=False)
     assert reconstruct(results["recurrence"], 2.3).rebuilt.shape == (8, 8, 8)
     assert load_study(stored).outcomes == results.study.outcomes
     expected = pd.read_csv(stored / "predicted" / "predictions.csv")["risk"]

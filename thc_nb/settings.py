@@ -55,6 +55,7 @@ class CohortSettings(Section):
     date_order: Literal["dmy", "mdy"] | None = None
     group: str | None = None
     fold: str | None = None
+    shifted: Names = ()
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -150,7 +151,7 @@ class TrainingSettings(Section):
     "The grid of α, the cross-validation, and the course of each fit."
 
     alphas: Annotated[tuple[Alpha, ...], BeforeValidator(_listed)] = PAPER_GRID
-    metric: Metric = "accuracy"
+    metric: Metric | None = None  # by default "auc" for an outcome with intervals, and otherwise "accuracy"
     epochs: int = Field(100, ge=1)
     patience: int = Field(15, ge=0)
     validation: float = Field(0.2, ge=0, le=0.5)

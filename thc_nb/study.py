@@ -44,10 +44,6 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _parts_exist(self) -> Self:
-        if self.outcomes and not (self.cohort.quantitative or self.cohort.qualitative or self.cohort.scans):
-            raise ValueError(
-                "There is nothing to predict from. List quantitative or qualitative columns, or scans."
-            )
         for name, outcome in self.outcomes.items():
             for key, part in [
                 *(("any_of", part) for part in outcome.any_of),
@@ -86,6 +82,12 @@ class Study(Section):
     def path(self) -> Path:
         "The file itself, from whose folder all its paths start."
         return self._path
+
+    def at(self, path: Path) -> Self:
+        "The same study, as the file at `path`."
+        study = self.model_copy()
+        study._path = path
+        return study
 
     def run_folder(self, out: StrPath | None = None) -> Path:
         "`out`, or by default `runs` beside the study file."
@@ -150,5 +152,4 @@ def load_study(path: StrPath | Study) -> Study:
         raise InputError(f"{path.name} is not valid TOML: {error}.") from None
     except ValidationError as error:
         raise InputError(*_complaints(error, path.name)) from None
-    study._path = path
-    return study
+    return study.at(path)

@@ -20,9 +20,10 @@ from .planning import Plan, plan_study
 from ..data.description import cohort_table, flow_table
 from ..execution.executors import default_workers, local_workers
 from ..execution.jobs import try_job
-from ..files import fingerprint, write_atomically
+from ..files import fingerprint
 from ..results.findings import as_html
 from ..scans.cache import scan_file
+from ..store.outputs import Outputs
 from ..study import StrPath, load_study
 lazy from ..views.slices import plot_contact_sheet
 
@@ -69,23 +70,23 @@ def _needs(plan: Plan) -> Needs:
 def _contact_sheets(plan: Plan) -> list[Path]:
     if not plan.study.cohort.scans:
         return []
-    rows = plan.cohort.patients.dropna(subset="scan")
-    sheets: list[Path] = []
+    rows, outputs = plan.cohort.patients.dropna(subset="scan"), Outputs(plan.folder, "contact sheets")
+    names: list[str] = []
     for start in range(0, len(rows), 100):
         page = rows.iloc[start : start + 100]
         title = f"Prepared scans {start + 1} to {start + len(page)} of {len(rows)}"
         # Named by its content, so that checking an unchanged cohort draws nothing.
-        name = fingerprint(title, page["patient"].tolist(), page["scan"].tolist(), plan.study.synthetic)[:8]
-        sheets.append(plan.folder / "check" / f"scans-{len(sheets) + 1:02}-{name}.png")
-        if not sheets[-1].exists():
+        content = fingerprint(title, page["patient"].tolist(), page["scan"].tolist(), plan.study.synthetic)
+        names.append(name := f"check/scans-{len(names) + 1:02}-{content[:8]}.png")
+        if not (plan.folder / name).exists():
             scans = [
                 (one.patient, np.load(scan_file(plan.folder, one.scan), mmap_mode="r"), one.extent)
                 for one in page.itertuples()
             ]
-            write_atomically(sheets[-1], plot_contact_sheet(scans, title, plan.study.synthetic).content())
-    for old in set(plan.folder.glob("check/scans-??-????????.png")) - set(sheets):
-        old.unlink(missing_ok=True)
-    return sheets
+            picture = plot_contact_sheet(scans, title, plan.study.synthetic).content()
+            outputs.write({name: picture}, keep=outputs.names())
+    outputs.write({}, keep=names)
+    return [plan.folder / name for name in names]
 
 # %% ../../nbs/commands/04_checking.ipynb #90f4b9ff
 @dataclass(frozen=True, repr=False)
@@ -131,7 +132,7 @@ def check(
 ) -> Check:
     "Read everything and fill the cache. Raise `InputError` with every error, or else describe the study."
     found = load_study(study)
-    plan = plan_study(found, found.run_folder(out))
+    plan = plan_study(found, found.run_folder(out), naming=True)
     count = len(plan.warnings)
     headline = (
         f"{found.path.name}{' (synthetic data)' * found.synthetic} has no errors, "

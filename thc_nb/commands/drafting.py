@@ -88,7 +88,7 @@ def init(
             Path(table).expanduser().absolute(), folder, contents["study.toml"]
         )
     for name, content in contents.items():
-        if (folder / name).exists():
+        if (folder / name).exists(follow_symlinks=False):
             notify(f"{folder / name} exists, and is left as it is.")
         else:
             write_atomically(folder / name, content)

@@ -16,7 +16,7 @@ from ..alphas import SHANNON
 from ..data.checks import check_cohort
 from ..data.cohort import Cohort, read_cohort
 from ..data.folds import assign_folds
-from ..errors import Problems
+from ..errors import InputError, Problems
 from ..execution.jobs import Job
 from ..progress import notify
 from ..store.experiments import NETWORK, Experiment, FitName
@@ -90,15 +90,28 @@ class Plan:
         return jobs
 
 
-def plan_study(study: Study, folder: Path, outcome: str | None = None) -> Plan:
+def plan_study(
+    study: Study,
+    folder: Path,
+    outcome: str | None = None,
+    naming: bool = False,  # whether warnings name patients. A notebook would keep the names in its output
+) -> Plan:
     "Read and check a study, filling the cache. Any errors are raised together, after the warnings are shown."
     wanted = study.outcome_names(outcome)
+    if not (study.cohort.quantitative or study.cohort.qualitative or study.cohort.scans):
+        raise InputError(
+            f"{study.path.name}: There is nothing to predict from. "
+            "List quantitative or qualitative columns, or scans."
+        )
     claim_folder(folder)
     problems = Problems()
     cohort = read_cohort(study, folder, problems)
     sound = check_cohort(cohort, problems, wanted)
     for warning in problems.warnings:
-        notify(f"Warning: {warning}")
+        first, _, names = warning.partition("\n")
+        notify(
+            f"Warning: {first} `thc-nb check` names them." if names and not naming else f"Warning: {warning}"
+        )
     problems.stop_on_errors()
     experiments = {}
     for name in sound:

@@ -12,16 +12,17 @@ from pathlib import Path
 import numpy as np
 from scipy.special import logit
 
+from ..cells import category
+from ..data.checks import check_new_patients
 from ..data.cohort import Cohort, read_cohort
-from ..errors import InputError, Problems, quoted
+from ..errors import InputError, Problems, quoted, suggest
 from ..prediction.ensemble import features_of, mean_risk
 from ..prediction.model_files import load_predictors
-from ..prediction.predictor import Predictor, definition
-from ..prediction.validation import STORED, Prediction, Predictions, judged_views
+from ..prediction.predictor import Predictor, definition, require_tumours_in_view
+from ..prediction.validation import Prediction, Predictions, judged_views
 from ..progress import notify
-from ..reports.folders import write_explanations, write_predictions
+from ..reports.folders import require_room_for_predictions, write_explanations, write_predictions
 from ..stats.survival import concordance
-from ..store.manifest import REBUILT
 from ..study import StrPath, Study, load_study
 
 # %% ../../nbs/commands/05_predicting.ipynb #56b89b5c
@@ -56,6 +57,7 @@ def _as_the_models_read(study: Study, predictors: list[Predictor]) -> Study:
         "qualitative": tuple(name for name in cards[0].states if study.outcomes or name in names),
         "scans": settings.scans if images else None,
         "masks": settings.masks if any(card.masks for card in cards) else None,
+        "roi": (settings.roi or cards[0].roi) if any(card.masks for card in cards) else None,
         "missing": (*settings.missing, *cards[0].missing),
         "fold": None,
     }
@@ -64,14 +66,67 @@ def _as_the_models_read(study: Study, predictors: list[Predictor]) -> Study:
     )
 
 
-def _prediction(predictor: Predictor, cohort: Cohort, folder: Path) -> Prediction:
+def _check_shifts(predictors: list[Predictor], cohort: Cohort, problems: Problems) -> None:
+    "Refuse a column that cannot be the trained one, unless the study confirms it."
+    study, (everyone, _) = cohort.study, cohort.everyone(None)
+    names = [name for one in predictors for name in (*one.card.ranges, *one.card.states, *one.card.numbers)]
+    known, confirmed = set(map(category, names)), set(map(category, study.cohort.shifted))
+    for name in (name for name in study.cohort.shifted if category(name) not in known):
+        problems.errors.append(f'{study.path.name}: cohort.shifted names "{name}". {suggest(name, names)}')
+    shifts = {name: fault for one in predictors for name, fault in one.shifts(everyone).items()}
+    for name, fault in shifts.items():
+        if category(name) in confirmed:
+            problems.warnings.append(f'"{name}" is unlike the trained column, as cohort.shifted confirms.')
+        else:
+            problems.errors.append(
+                f'{Path(study.cohort.table).name}: "{name}" {fault}.\n'
+                "Give it the units and codes of training. If these patients truly differ so, "
+                f'confirm it with shifted = ["{name}"] under [cohort].'
+            )
+
+
+def _read_new_patients(study: Study, predictors: list[Predictor], folder: Path) -> tuple[Cohort, list[str]]:
+    "The cohort, checked, and the warnings that its report should carry."
+    new, problems = _as_the_models_read(study, predictors), Problems()
+    states = {
+        name: [state for one in predictors for state in one.card.states[name]]
+        for name in new.cohort.qualitative
+    }
+    optional = {*new.cohort.quantitative, *new.cohort.qualitative} - _needed(predictors)
+    cohort = read_cohort(new, folder, problems, states=states, optional=optional)
+    if new.cohort.roi != study.cohort.roi and any(
+        f'"{new.cohort.roi}"' in error for error in problems.errors
+    ):
+        problems.errors.append(
+            f'The model was trained on roi = "{new.cohort.roi}". '
+            "If these masks call it otherwise, set cohort.roi."
+        )
+    problems.stop_on_errors()
+    check_new_patients(cohort, problems)
+    _check_shifts(predictors, cohort, problems)
+    with problems.gather():
+        require_tumours_in_view(cohort.patients)
+    problems.stop_on_errors()
+    if len(unseen := cohort.patients["patient"][cohort.patients.filter(["scan"]).isna().any(axis=1)]):
+        problems.warnings.append(
+            f"{len(unseen)} of the patients lack a scan or mask, and get no risk.\nSee {quoted(unseen)}."
+        )
+    for warning in problems.warnings:
+        notify(warning)
+    return cohort, [warning.partition("\n")[0] for warning in problems.warnings]
+
+
+def _prediction(predictor: Predictor, cohort: Cohort, folder: Path, warnings: list[str]) -> Prediction:
     card = predictor.card
     known = card.outcome in cohort.outcomes
     everyone, usable = cohort.everyone(card.outcome if known else None)
     everyone, counted = replace(everyone, kind=card.kind), np.flatnonzero(usable)
     if card.images is None:
         everyone = replace(everyone, patients=everyone.patients[["patient", "group", "label", "time"]])
-    notes, tested = [], everyone.take(counted)
+    if card.masks:
+        cut = cohort.patients.dropna(subset="scan")["cut"].to_numpy()
+        everyone = replace(everyone, patients=everyone.patients.assign(cut=cut))
+    notes, tested = list(warnings), everyone.take(counted)
     judged, columns = judged_views(tested) if known else [], {*everyone.quantitative, *everyone.qualitative}
     if known and (left := [view for view in range(len(card.kind.views)) if view not in judged]):
         which = "; ".join(card.outcome + card.kind.named(view) for view in left)
@@ -79,13 +134,16 @@ def _prediction(predictor: Predictor, cohort: Cohort, folder: Path) -> Predictio
             f"Not validated, for too few patients with and without it, or too short a follow-up: {which}."
         )
     known, counted = bool(judged), counted if judged else counted[:0]
+    marks, compared = card.marks, [*card.ranges, *card.states]
+    if card.own_marks and not columns >= set(compared):
+        marks, compared = card.own_marks, predictor.variables
     if known:
-        whole = columns >= {*card.ranges, *card.states} or not card.own_marks
-        marks, compared = (
-            (card.marks, [*card.ranges, *card.states]) if whole else (card.own_marks, predictor.variables)
-        )
-        assert marks
         marks.refuse_overlap(tested.only(compared), Path(cohort.study.cohort.table).name)
+    elif trained := marks.overlap(everyone.only(compared)):
+        how_many = f"{len(trained):,}" if marks.exact else "Many"
+        notes.append(
+            f"{how_many} of them were in the training cohort, so their risks are no test of the model."
+        )
     risks = {}
     for model, members in predictor.members.items():
         if not columns >= set(members[0].encoder.variables):
@@ -113,26 +171,10 @@ def predict(
 ) -> Predictions:
     "Give each new patient a risk and, where outcomes are known, validate the model."
     folder, predictors = Path(out).expanduser().absolute(), load_predictors(dir, outcome, alpha, model)
-    taken = [
-        name
-        for name in ("run.json", "validation.csv", "contributions.csv", "saliency", *REBUILT)
-        if (folder / name).exists()
-    ]
-    if folder.is_file() or (taken and not (folder / STORED).exists()):
-        raise InputError(
-            f"{folder} holds other work, which predictions would overwrite. Choose another with --out."
-        )
-    new, problems = _as_the_models_read(load_study(study), predictors), Problems()
-    states = {
-        name: [state for one in predictors for state in one.card.states[name]]
-        for name in new.cohort.qualitative
-    }
-    optional = {*new.cohort.quantitative, *new.cohort.qualitative} - _needed(predictors)
-    cohort = read_cohort(new, folder, problems, states=states, optional=optional)
-    problems.stop_on_errors()
-    if len(unseen := cohort.patients["patient"][cohort.patients.filter(["scan"]).isna().any(axis=1)]):
-        notify(f"Patients {quoted(unseen)} lack a scan or mask, and get no risk.")
-    found = Predictions(folder, [_prediction(one, cohort, folder) for one in predictors])
+    study = load_study(study)
+    require_room_for_predictions(folder, bool(study.outcomes), explain)
+    cohort, warnings = _read_new_patients(study, predictors, folder)
+    found = Predictions(folder, [_prediction(one, cohort, folder, warnings) for one in predictors])
     found.save()
     write_predictions(found)
     write_explanations(found, predictors if explain else [])

@@ -8,13 +8,12 @@ __all__ = ['report']
 # %% ../../nbs/commands/06_reporting.ipynb #bbef9be7
 from pathlib import Path
 
-from filelock import FileLock
-
 from ..errors import InputError
-from ..prediction.validation import STORED, Predictions
+from ..prediction.validation import Predictions
 from ..reports.folders import write_predictions, write_results
 from ..results.run import load_results
-from ..store.manifest import read_manifest
+from ..store.manifest import read_manifest, results_lock
+from ..store.outputs import Outputs
 from ..study import StrPath
 
 # %% ../../nbs/commands/06_reporting.ipynb #2c57e7ca
@@ -26,7 +25,7 @@ def report(
 ) -> Path:
     "Rebuild `report.html` with its tables and figures, and return its path."
     folder = Path(dir).expanduser().absolute()
-    if (folder / STORED).exists():
+    if Outputs(folder, "predictions").names():
         if images or importance:
             raise InputError(
                 "Images and importance are for a run folder. For new patients, use predict --explain."
@@ -34,6 +33,6 @@ def report(
         write_predictions(Predictions.load(folder))
     else:
         read_manifest(folder)  # no lock is left in a folder that is not ours
-        with FileLock(folder / "work" / "results.lock"):
+        with results_lock(folder):
             write_results(load_results(folder), anew=True, images=images, importance=importance)
     return folder / "report.html"

@@ -6,14 +6,13 @@
 __all__ = ['check_workers', 'run_stages', 'publish']
 
 # %% ../../nbs/commands/01_running.ipynb #4f46dd21
-from filelock import FileLock
-
 from .planning import Plan
 from ..errors import InputError
 from ..execution.executors import Scheduler, cluster_workers, default_workers, local_workers, run_jobs
 from ..execution.jobs import Job
 from ..reports.folders import write_results
 from ..results.run import Results
+from ..store.manifest import results_lock
 
 # %% ../../nbs/commands/01_running.ipynb #2669070f
 def check_workers(workers: int | None, scheduler: Scheduler) -> None:
@@ -46,7 +45,7 @@ def run_stages(
 # %% ../../nbs/commands/01_running.ipynb #a4cb7657
 def publish(plan: Plan) -> Results:
     "The results for the plan's settings, with the folder's files brought up to date."
-    with FileLock(plan.folder / "work" / "results.lock"):
+    with results_lock(plan.folder):
         results = Results(plan.folder, plan.manifest)
         plan.manifest.write(plan.folder)
         write_results(results)

@@ -13,6 +13,7 @@ from ..errors import InputError, quoted
 from ..execution.executors import Scheduler
 from ..execution.jobs import Job
 from ..progress import notify
+from ..reports.folders import SELECTION_TABLES, require_room
 from ..results.run import Results
 from ..study import StrPath, Study, load_study
 
@@ -49,6 +50,7 @@ def select(
         raise InputError(
             f"{study.path.name} lists {count} clinical columns, and a selection takes 1 to {MAX_VARIABLES}."
         )
+    require_room(study.run_folder(out), SELECTION_TABLES)
     plan = plan_study(study, study.run_folder(out), outcome)
     if others := [name for name in outcomes if name not in plan.selections]:
         message = (

@@ -17,6 +17,7 @@ from .selecting import selection_jobs
 from .sweeping import sweep
 from ..data.phantoms import write_phantoms
 from ..errors import InputError
+from ..reports.folders import SWEEP_TABLES, require_room
 from ..results.run import Results, load_results
 from ..store.manifest import claim_folder, read_manifest
 from ..study import StrPath, load_study
@@ -25,12 +26,15 @@ from ..study import StrPath, load_study
 def synthetic_study(out: StrPath | None = None) -> tuple[Path, Path]:
     "The synthetic cohort's study file, written if need be, and its run folder: `out`, or else `thc-demo`."
     folder = Path(out or "thc-demo").expanduser().absolute()
+    require_room(folder, SWEEP_TABLES)
     claim_folder(folder)
     if (folder / "run.json").exists() and not read_manifest(folder).study.synthetic:
         raise InputError(
             f"{folder} holds the results of a real study. Give the synthetic cohort another folder."
         )
     study = folder / "phantoms" / "study.toml"
+    if study.exists() and not load_study(study).synthetic:
+        raise InputError(f"{study} is a real study. Give the synthetic cohort another folder.")
     return (study if study.exists() else write_phantoms(study.parent)), folder
 
 

@@ -7,9 +7,11 @@ __all__ = ['sweep']
 
 # %% ../../nbs/commands/02_sweeping.ipynb #aa9fa2dc
 from collections.abc import Iterable
-from importlib.resources import as_file, files
+from copy import deepcopy
+from importlib.resources import files
 from pathlib import Path
 
+lazy import nbformat
 lazy import papermill
 
 from ..alphas import SHANNON, valid_alpha
@@ -18,27 +20,27 @@ from .running import check_workers, publish, run_stages
 from ..execution.executors import Scheduler
 from ..files import file_name
 from ..progress import progress_bar
+from ..reports.folders import SWEEP_TABLES, require_room
 from ..results.run import Results
+from ..store.outputs import Outputs
 from ..study import StrPath, Study, load_study
+lazy from .notebook import as_parameter
 
 # %% ../../nbs/commands/02_sweeping.ipynb #21cfcfed
+def _notebook_name(outcome: str | None, alpha: float) -> str:
+    return Path("notebooks", file_name(outcome) if outcome else "", f"alpha-{alpha:g}.ipynb").as_posix()
+
+
 def _leave_notebooks(study: Study, folder: Path, outcome: str | None, alphas: list[float]) -> None:
-    target = folder / "notebooks" / (file_name(outcome) if outcome else "")
-    target.mkdir(parents=True, exist_ok=True)
-    with (
-        as_file(files("thc_nb") / "templates" / "sweep.ipynb") as source,
-        progress_bar("Notebooks", len(alphas)) as bar,
-    ):
+    outputs = Outputs(folder, "notebooks")
+    parameters = {"study": as_parameter(study), "outcome": outcome, "out": str(folder)}
+    template = nbformat.reads((files("thc_nb") / "templates" / "sweep.ipynb").read_text("utf-8"), 4)
+    with progress_bar("Notebooks", len(alphas)) as bar:
         for alpha in alphas:
-            parameters = {"alpha": alpha, "study": str(study.path), "outcome": outcome, "out": str(folder)}
-            # papermill fills in braces in a path, so they are doubled.
-            paths = [
-                str(path).replace("{", "{{").replace("}", "}}")
-                for path in (source, target / f"alpha-{alpha:g}.ipynb")
-            ]
-            papermill.execute_notebook(
-                *paths, parameters, progress_bar=False, request_save_on_cell_execute=False
+            notebook = papermill.execute_notebook(
+                deepcopy(template), None, {"alpha": alpha, **parameters}, progress_bar=False
             )
+            outputs.write({_notebook_name(outcome, alpha): nbformat.writes(notebook)}, keep=outputs.names())
             bar.update()
 
 
@@ -59,6 +61,8 @@ def sweep(
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     grid = sorted({SHANNON, *map(valid_alpha, listed)})
     check_workers(workers, scheduler)
+    require_room(folder, SWEEP_TABLES)
+    Outputs(folder, "notebooks").require_free([_notebook_name(outcome, alpha) for alpha in grid if notebooks])
     plan = plan_study(study, folder, outcome)
     run_stages(plan, [plan.missing(outcomes, grid)], workers, scheduler)
     results = publish(plan)

@@ -8,7 +8,7 @@ __all__ = ['calculator_of', 'calculator']
 # %% ../../nbs/dashboards/03_calculators.ipynb #9543a42e
 import glob
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from html import escape
 from pathlib import Path
@@ -17,26 +17,28 @@ import ipywidgets as widgets
 import numpy as np
 import pandas as pd
 
-from ..cells import readings, tidy
+from ..cells import MISSING, category, readings, tidy
 from .parts import Picture, Widget, alert, row, styled
 from .patients import Viewer
 from ..data.dataset import Dataset
 from ..errors import InputError
 from ..prediction.inspection import explain_new
 from ..prediction.model_files import load_predictors
-from ..prediction.predictor import Card, Predictor
+from ..prediction.predictor import Card, Predictor, require_tumours_in_view
 from ..scans.cache import Cache
 from ..study import StrPath
 from ..views.explanations import plot_contributions
 
 # %% ../../nbs/dashboards/03_calculators.ipynb #5f55ecc9
-def _number(name: str, typed: str) -> float:
+def _number(name: str, typed: str, missing: Iterable[str]) -> float:
+    if category(typed) in {*MISSING, *map(category, missing)}:
+        return np.nan
     found = readings(cell := tidy(typed))
-    if cell and (not found or ("," in cell and len(set(found.values())) > 1)):
+    if not found or ("," in cell and len(set(found.values())) > 1):
         raise InputError(
             f'"{name}" is "{cell}". Give a number such as 1234.5, or leave it blank if it is unknown.'
         )
-    return next(iter(found.values()), np.nan)
+    return next(iter(found.values()))
 
 
 def _patient(card: Card, values: Mapping[str, str], files: Mapping[str, str], folder: Path) -> Dataset:
@@ -45,9 +47,14 @@ def _patient(card: Card, values: Mapping[str, str], files: Mapping[str, str], fo
         paths = {name: Path(text.strip(" \"'")).expanduser() for name, text in files.items() if name != "ROI"}
         for name in (name for name, path in paths.items() if path == Path() or not path.exists()):
             raise InputError(f'There is no {name.lower()} at "{files[name]}". Give its path on this machine.')
-        entry = Cache(folder, card.images, files.get("ROI") or None).entry(paths["Scan"], paths.get("Mask"))
+        entry = Cache(folder, card.images, files.get("ROI") or card.roi).entry(
+            paths["Scan"], paths.get("Mask")
+        )
         patients = patients.join(pd.DataFrame([asdict(entry)]).dropna(axis=1))
-    numbers = {name: [_number(name, typed)] for name, typed in values.items() if name in card.ranges}
+        require_tumours_in_view(patients.assign(patient="this patient"))
+    numbers = {
+        name: [_number(name, typed, card.missing)] for name, typed in values.items() if name in card.ranges
+    }
     states = {name: [state] for name, state in values.items() if name in card.states}
     return Dataset(patients, pd.DataFrame(numbers, index=[0]), pd.DataFrame(states, index=[0]), card.kind)
 
@@ -77,7 +84,7 @@ def calculator_of(predictor: Predictor) -> Widget:
     card = predictor.card
     fields = {name: _field(card, name) for name in predictor.variables}
     files = {name: _file_picker() for name in ["Scan"] * bool(card.images) + ["Mask"] * card.masks}
-    files |= {"ROI": widgets.Text(placeholder="for an RTSTRUCT")} if card.masks else {}
+    files |= {"ROI": widgets.Text(placeholder=card.roi or "for an RTSTRUCT")} if card.masks else {}
     button, answer = widgets.Button(description="Calculate", button_style="primary"), widgets.HTML()
     picture, viewer = Picture(), Viewer()
     details = widgets.VBox([picture.widget, viewer.widget])
@@ -126,7 +133,7 @@ def calculator_of(predictor: Predictor) -> Widget:
     trained = f"{card.patients:,}{' synthetic' * card.synthetic} patients"
     about = (
         f"The risk of {card.definition}, from {card.title}, trained on {trained}. "
-        "Leave blank what is unknown."
+        f"{' '.join([*card.cautions, 'Leave blank what is unknown.'])}"
     )
     heading = f"<h3>{escape(card.outcome)}</h3><p><b>For research, not for care.</b> {escape(about)}</p>"
     return widgets.VBox([widgets.HTML(styled(heading)), row(*lines), button, answer, details])

@@ -7,7 +7,7 @@ __all__ = ['Cohort', 'read_cohort']
 
 # %% ../../nbs/data/08_cohort.ipynb #af514510
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from .kinds import Kind
 from .outcomes import CENSORED, read_outcome
 from .scan_files import read_scans
 from .tables import Sheet, read_sheet
-from ..errors import Problems
+from ..errors import Problems, quoted
 from ..study import Study
 
 # %% ../../nbs/data/08_cohort.ipynb #d7cee995
@@ -104,6 +104,18 @@ def _patients(sheet: Sheet, study: Study, problems: Problems) -> pd.DataFrame:
     return patients
 
 # %% ../../nbs/data/08_cohort.ipynb #682fcfea
+def _with_values(sheet: Sheet, id: str, problems: Problems) -> Sheet:
+    "Without the rows that hold nothing but an identifier."
+    empty = sheet.cells.drop(columns=sheet.find(id)).eq("").all(axis=1)
+    if empty.all() or not empty.any():
+        return sheet
+    problems.warnings.append(
+        f"{sheet.name} has {empty.sum()} row{'s' if empty.sum() > 1 else ''} with nothing to predict from, "
+        f"and so no risk.\nSee {quoted(sheet.cells[sheet.find(id)][empty])}."
+    )
+    return replace(sheet, cells=sheet.cells[~empty])
+
+
 def read_cohort(
     study: Study,
     folder: Path,  # the run folder, which holds the cache
@@ -115,6 +127,8 @@ def read_cohort(
     "Read the table and the scans of a study."
     settings = study.cohort
     sheet = read_sheet(study.path.parent / Path(settings.table).expanduser(), settings.id, settings.missing)
+    if states is not None and not settings.scans:
+        sheet = _with_values(sheet, settings.id, problems)
     patients = _patients(sheet, study, problems)
     quantitative, qualitative, outcomes = {}, {}, {}
     lacking = {name for name in optional if not sheet.has(name)}

@@ -14,7 +14,7 @@ from scipy.special import expit, log_softmax, logsumexp
 from ..arrays import Array
 from ..stats.calibration import Calibration
 from ..stats.censoring import censoring_weights
-from ..stats.scores import COUNTS_CALLS, average, collapsed, ratio, score
+from ..stats.scores import COUNTS_CALLS, accuracy, ratio, score
 
 # %% ../../nbs/data/04_kinds.ipynb #be28e4aa
 @dataclass(frozen=True)
@@ -89,17 +89,22 @@ class Kind:
             return np.full((len(logits), len(self.views)), np.nan)
         return np.asarray(expit(self.log_odds(calibration.logits(logits.reshape(-1, *self.shape)))))
 
+    def predicted(self, logit: Array, cutoff: float = 0) -> Array:
+        "Whether each view is predicted, as `(patient, view)`. Among classes, only the likeliest is."
+        if self.classes:
+            return np.asarray(logit.argmax(axis=1)[:, None] == np.arange(len(self.classes)))
+        return logit > cutoff
+
     def score(self, metric: str, label: Array, logit: Array, risk: Array, weight: Array) -> Array:
-        "The mean over the views, which are the last axis. Among classes, the call is the likeliest one."
+        "The mean over the views, which are the last axis."
         if self.classes and metric in COUNTS_CALLS:
-            right = logit.argmax(axis=1) == label.argmax(axis=1)
-            counted = weight * label if metric == "balanced_accuracy" else weight[..., :1]
-            each = np.array([average(right, one) for one in np.moveaxis(counted, -1, 0)])
-        else:
-            views = zip(np.nan_to_num(label).T, logit.T, risk.T, np.moveaxis(weight, -1, 0), strict=True)
-            each = np.array([score(metric, *view) for view in views])
+            classes = label.argmax(axis=1), self.predicted(logit).argmax(axis=1)
+            return accuracy(*classes, weight[..., 0], balanced=metric != "accuracy")
+        views = zip(np.nan_to_num(label).T, logit.T, risk.T, np.moveaxis(weight, -1, 0), strict=True)
+        each = np.array([score(metric, *view) for view in views])
         return ratio(np.nansum(each, axis=0), np.isfinite(each).sum(axis=0))
 
     def collapsed(self, logit: Array) -> bool:
-        "Whether every patient gets the same calls."
-        return len(set(logit.argmax(axis=1))) == 1 if self.classes else all(map(collapsed, logit.T))
+        "Whether the same is predicted for every patient."
+        predicted = self.predicted(logit)
+        return bool((predicted == predicted[:1]).all())

@@ -17,7 +17,7 @@ from scipy import ndimage
 from scipy.special import expit
 
 from ..arrays import Array
-from ..files import write_atomically
+from ..files import write_new
 
 # %% ../../nbs/data/10_phantoms.ipynb #19178925
 _SHAPE, _SPACING = (80, 64, 40), (3.0, 3.0, 4.0)
@@ -94,11 +94,11 @@ def write_phantoms(
     table["recurrence"] = np.where(event ^ (rng.random(patients) < label_noise), "yes", "no")
     sooner = np.random.default_rng([seed, 1]).beta(1.5, 3, patients)
     table["days"] = np.where(table["recurrence"] == "yes", 1400 * sooner, 2000 - 2000 * sooner).astype(int)
+    write_new(folder / "clinical.csv", table.to_csv(index=False).encode())
     for patient, *tumour in zip(table["patient"], radius, necrosis, strict=True) if scans else ():
         for kind, voxels in zip(("ct", "mask"), _phantom(tumour[0], tumour[1], rng), strict=True):
             image = nib.Nifti1Image(voxels, np.diag([*_SPACING, 1]))
             image.header["descrip"] = b"synthetic phantom"
-            write_atomically(folder / kind / f"{patient}.nii.gz", gzip.compress(image.to_bytes(), 1, mtime=0))
-    write_atomically(folder / "clinical.csv", table.to_csv(index=False))
-    write_atomically(folder / "study.toml", (files("thc_nb") / "templates" / "synthetic.toml").read_bytes())
+            write_new(folder / kind / f"{patient}.nii.gz", gzip.compress(image.to_bytes(), 1, mtime=0))
+    write_new(folder / "study.toml", (files("thc_nb") / "templates" / "synthetic.toml").read_bytes())
     return folder / "study.toml"

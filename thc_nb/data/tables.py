@@ -10,6 +10,7 @@ import csv
 import io
 import zipfile
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -166,6 +167,14 @@ def _header_row(rows: dict[int, list[str]], id: str | None) -> int:
     return next(number for number, row in top.items() if filled[number] + (not row[0]) >= 0.75 * most)
 
 
+def _is_note(row: list[str], header: list[str], body: Iterable[list[str]]) -> bool:
+    "Whether `row` is a remark under the table: one cell, with more words than any patient has there."
+    if len(header) < 2 or not row[0] or any(row[1:]):
+        return False
+    words = [len(other[0].split()) for other in body if any(other[1:])]
+    return bool(words) and len(row[0].split()) > max(1, *words)
+
+
 def read_sheet(
     path: StrPath,  # CSV, TSV or an Excel workbook
     id: str | None = None,  # the column that names the patients
@@ -188,6 +197,8 @@ def read_sheet(
     rows = {number: cells for number, row in enumerate(raw, 1) if any(cells := [tidy(cell) for cell in row])}
     start = _header_row(rows, id) if rows else 0
     body = {number: row for number, row in rows.items() if number > start and row != rows[start]}
+    while len(body) > 1 and _is_note(body[max(body)], rows[start], body.values()):
+        del body[max(body)]
     if body and category(next(filter(None, body[max(body)]))).rstrip(":") in _SUMS:
         del body[max(body)]
     if not body:

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from scipy.special import expit, logit
 
 from ..arrays import Array
@@ -19,6 +18,7 @@ from ..data.dataset import Dataset
 from ..data.encoding import VOLUME
 from .ensemble import Member
 from ..results.analysis import Analysis
+from ..stats.paired import nadeau_bengio
 
 # %% ../../nbs/prediction/05_explanation.ipynb #febbb769
 SCAN = "scan as a whole"
@@ -29,7 +29,7 @@ def _inputs(member: Member) -> list[str]:
 
 
 def _swapped(dataset: Dataset, name: str, donor: Dataset) -> Dataset:
-    "`dataset` with one variable taken from `donor`. The tumour's volume goes with the scan."
+    "`dataset` with one variable taken from `donor`. A scan's features are not in it, and so stay."
     part = (
         "quantitative"
         if name in dataset.quantitative
@@ -38,7 +38,7 @@ def _swapped(dataset: Dataset, name: str, donor: Dataset) -> Dataset:
         else "patients"
     )
     frame = getattr(dataset, part).copy()
-    column = "volume" if name in (VOLUME, SCAN) and part == "patients" else name
+    column = "volume" if name == VOLUME and part == "patients" else name
     if column in frame:
         frame[column] = getattr(donor, part)[column]
     return replace(dataset, **{part: frame})
@@ -104,9 +104,8 @@ def importance(analysis: Analysis, alpha: float | None = None) -> pd.DataFrame:
             ]
             fall[name] = auc[0] - np.mean(auc[1:])
         falls.append(fall)
-    table, folds = pd.DataFrame(falls), analysis.experiment.fold_count
-    margin = stats.t.isf(0.025, folds - 1) * table.std() / np.sqrt(folds)
-    found = pd.DataFrame(
-        {"importance": table.mean(), "low": table.mean() - margin, "high": table.mean() + margin}
-    )
-    return found.sort_values("importance", ascending=False).rename_axis("variable").reset_index()
+    found = []
+    for name, column in pd.DataFrame(falls).items():
+        test = nadeau_bengio(analysis.as_folds(column), 1 / dataset.analysed.sum())
+        found.append({"variable": name, "importance": test.estimate, "low": test.low, "high": test.high})
+    return pd.DataFrame(found).sort_values("importance", ascending=False, ignore_index=True)

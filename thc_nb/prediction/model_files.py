@@ -7,37 +7,99 @@ __all__ = ['write_predictors', 'load_predictors', 'export']
 
 # %% ../../nbs/prediction/03_model_files.ipynb #87439c1c
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ..arrays import Array
+from ..cells import category
+from ..data.dataset import FEW
+from ..data.encoding import Encoder
 from ..errors import InputError, suggest
 from .predictor import Card, Predictor, predictors_of
+from .shift import Numbers, States
+from ..progress import notify
 from ..results.run import load_results
+from ..store.experiments import NETWORK, SHIFTED_LOGITS, UNWEIGHTED
 from ..store.manifest import FORMAT, require_format
-from ..store.records import Record, prefixed, versions
+from ..store.records import Record, prefixed
 from ..study import StrPath
 
-# %% ../../nbs/prediction/03_model_files.ipynb #d66e989d
+# %% ../../nbs/prediction/03_model_files.ipynb #bb5e6f8e
+def _without_rare_names(note: dict[str, Any], card: Card) -> dict[str, Any]:
+    "A fit's note, with no category that the card leaves out. Their order, which the weights follow, stays."
+    encoder = note["encoder"] | {"shares": {}}
+    for name, shares in note["encoder"]["shares"].items():
+        known, renamed = {"", *map(category, card.states[name])}, dict[str, float]()
+        for state in sorted(shares):
+            renamed[state if state in known else max(renamed, default="") + "\x01"] = shares[state]
+        encoder["shares"][name] = renamed
+    return note | {"encoder": encoder}
+
+
+def _same_weights(one: Record, other: Record) -> bool:
+    return one.arrays.keys() == other.arrays.keys() and all(
+        np.array_equal(array, other.arrays[name]) for name, array in one.arrays.items()
+    )
+
+
 def write_predictors(predictors: list[Predictor], file: Path) -> None:
-    "Write a model file, unless that would overwrite anything else."
-    if file.exists() and not ((old := Record.read(file)) and "predictors" in old.note):
-        raise InputError(f"{file} exists, and is not a model file. Give the name of a new file.")
+    "Write a model file, unless that would overwrite anything but the same model."
     notes = []
     arrays: dict[str, Array] = {}
     for place, one in enumerate(predictors):
-        card = one.card.model_copy(
-            update={
-                "marks": one.card.marks.blurred(),
-                "own_marks": one.card.own_marks and one.card.own_marks.blurred(),
-            }
-        )
-        fits = {model: [record.note for record in records] for model, records in one.records.items()}
-        notes.append({"card": card.model_dump(mode="json"), "fits": fits})
+        marks = {
+            "marks": one.card.marks.blurred(),
+            "own_marks": one.card.own_marks and one.card.own_marks.blurred(),
+        }
+        fits = {
+            model: [_without_rare_names(record.note, one.card) for record in records]
+            for model, records in one.records.items()
+        }
+        notes.append({"card": one.card.model_copy(update=marks).model_dump(mode="json"), "fits": fits})
         for model, records in one.records.items():
             for number, record in enumerate(records):
                 arrays |= prefixed(f"{place}-{model}-{number}", record.arrays)
-    Record({"format": FORMAT, "predictors": notes, "versions": versions()}, arrays).write(file)
+    new = Record({"format": FORMAT, "predictors": notes, "versions": predictors[0].card.versions}, arrays)
+    if file.exists(follow_symlinks=False):
+        if not ((old := Record.read(file)) and "predictors" in old.note):
+            raise InputError(f"{file} exists, and is not a model file. Give the name of a new file.")
+        if not _same_weights(old, new):
+            raise InputError(f"{file} holds another model. Give the name of a new file, or delete that one.")
+    new.write(file)
+
+# %% ../../nbs/prediction/03_model_files.ipynb #3eb28162
+_NO_ROI = (
+    "This model file does not say which cohort.roi it was trained on. If masks have several labels, give it."
+)
 
 
+def _completed(card: Card, records: dict[str, list[Record]], versions: dict[str, str]) -> Card:
+    encoders = [Encoder(**record.note["encoder"]) for fits in records.values() for record in fits]
+    standard = max(
+        (encoder for encoder in encoders if encoder.centred), key=lambda encoder: len(encoder.owners)
+    )
+    numbers, categories, states = {}, {}, {}
+    for name, (median, mean, inverse_sd) in standard.scales.items():
+        if inverse_sd and (span := card.ranges[name]):
+            low, high = (float(f"{end:.4g}") for end in np.clip(mean + np.array([-2, 2]) / inverse_sd, *span))
+            numbers[name] = Numbers(middle=(low, high), median=median, upper_quartile=0, blank=0.5)
+    for name, shares in standard.shares.items():
+        common = {state: share for state, share in shares.items() if share * card.patients >= FEW}
+        states[name] = [state for state in card.states[name] if not state or category(state) in common]
+        blank = shares.get("", 0)
+        categories[name] = States(
+            shares={state: share / (1 - blank) for state, share in common.items() if state}, blank=blank
+        )
+    arrays, cautions = records[card.model][0].arrays, [_NO_ROI] if card.masks else []
+    if "weights.unet.up1.bias" in arrays and "weights.head.limit" not in arrays:
+        cautions.append(SHIFTED_LOGITS)
+    elif card.ends and not card.kind.intervals and card.model in (NETWORK, "LR", "NN-varLR", "NN-varNN"):
+        cautions.append(UNWEIGHTED)
+    known = {"numbers": numbers, "categories": categories, "states": states}
+    return card.model_copy(update=known | {"versions": versions, "cautions": tuple(cautions)})
+
+# %% ../../nbs/prediction/03_model_files.ipynb #f20d0ef0
 def load_predictors(
     source: StrPath,  # a run folder, or a model file
     outcome: str | None = None,
@@ -63,6 +125,7 @@ def load_predictors(
             name: [Record(own, stored.part(f"{place}-{name}-{number}")) for number, own in enumerate(notes)]
             for name, notes in note["fits"].items()
         }
+        card = _completed(card, records, stored.note["versions"]) if stored.note["format"] < 3 else card
         found[card.outcome] = Predictor(card, records)
     if outcome and outcome not in found:
         raise InputError(f'{path.name} has no outcome "{outcome}". {suggest(outcome, found)}')
@@ -78,5 +141,8 @@ def export(
     outcome: str | None = None,  # by default every outcome
 ) -> Path:
     "Write a model that holds no patient's row or image, for `predict` to use anywhere."
-    write_predictors(load_predictors(dir, outcome, alpha, model), file := Path(out).expanduser().absolute())
+    predictors, file = load_predictors(dir, outcome, alpha, model), Path(out).expanduser().absolute()
+    write_predictors(predictors, file)
+    for caution in dict.fromkeys(caution for one in predictors for caution in one.card.cautions):
+        notify(caution)
     return file

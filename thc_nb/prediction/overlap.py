@@ -49,12 +49,17 @@ class Marks(BaseModel, frozen=True):
     def exact(self) -> bool:
         return self.room == 16**15
 
-    def refuse_overlap(self, dataset: Dataset, table: str) -> None:
-        "Raise an error if `dataset` has patients who were trained on."
+    def overlap(self, dataset: Dataset) -> list[str]:
+        "The patients whose marks match, if that is more of them than chance allows."
         marks, kept = _marks(dataset), set(self.kept)
         matches = [patient for patient, mark in marks if mark % self.room in kept]
-        if matches and bdtrc(len(matches) - 1, len(marks), len(kept) / self.room) < 1e-5:
-            who = f"patients {quoted(dict.fromkeys(matches))}" if self.exact else "many of these patients"
+        beyond_chance = matches and bdtrc(len(matches) - 1, len(marks), len(kept) / self.room) < 1e-5
+        return list(dict.fromkeys(matches)) if beyond_chance else []
+
+    def refuse_overlap(self, dataset: Dataset, table: str) -> None:
+        "Raise an error if `dataset` has patients who were trained on."
+        if matches := self.overlap(dataset):
+            who = f"patients {quoted(matches)}" if self.exact else "many of these patients"
             raise InputError(
                 f"{table}: {who} were in the training cohort, so they cannot validate the model. "
                 "Remove them or, to predict without validating, remove the outcomes from the study file. "

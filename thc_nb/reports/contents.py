@@ -39,7 +39,7 @@ def _sweep(page: Page, results: Results, analysis: Analysis, images: bool, impor
     page.table(
         f"paper-{name}",
         analysis.paper_table(),
-        "Accuracy in each fold, as in Tables 3 and 4 of Brochet et al.",
+        "Accuracy in each fold, without censoring weights, as in Tables 3 and 4 of Brochet et al.",
     )
     alpha = analysis.recommendation.alpha if analysis.recommendation else 1
     page.figure(
@@ -71,14 +71,14 @@ def _selection(page: Page, selection: Selection) -> None:
         selection.frequencies,
         "Runs that chose each variable, as in Table 2 of Bourdès et al.",
     )
-    page.figure(
-        f"odds-{name}", plot_odds_ratios(selection), "Wald's intervals take no account of the selection."
-    )
-    page.table(f"odds-{name}", selection.odds_ratios, "Odds ratios of the regression, with 95% intervals.")
+    page.figure(f"odds-{name}", plot_odds_ratios(selection), "The first split's regression.")
+    caption = "Odds ratios of the regression. The 95% intervals allow for the selection, and p does not."
+    odds = selection.odds_ratios
+    page.table(f"odds-{name}", odds, caption, odds.drop(columns=["low", "high"]))
     page.table(f"comparison-{name}", comparison, "The test patients. The gain is in AUC, over LR.")
     caption = "Choosing a threshold from the last panel would spend the test set."
     page.figure(f"comparison-{name}", plot_comparison(selection), caption)
-    table = subgroups(selection.predictions("NN-varNN"), selection.experiment.dataset, None)
+    table = subgroups(selection.held_out("NN-varNN"), selection.experiment.dataset, None)
     page.table(f"test_subgroups-{name}", table, "NN-varNN in subgroups of ten test patients or more.")
 
 

@@ -14,6 +14,7 @@ from ..data.dataset import Dataset
 from ..data.description import cohort_table, flow_table
 from ..files import file_name
 from ..prediction.validation import Prediction
+from .methods import prediction_rule
 from .page import Page
 from ..results.analysis import Analysis
 from ..results.findings import as_text
@@ -28,8 +29,11 @@ def add_patients(page: Page, flows: dict[str, dict[str, int]], datasets: Mapping
     flow = flow_table(flows)
     page.table("flow", flow.reset_index(names="patients", allow_duplicates=True), "The flow of patients.")
     for outcome, dataset in datasets.items():
-        table = cohort_table(dataset).reset_index(names=["variable", "value"], allow_duplicates=True)
-        page.table(f"cohort-{file_name(outcome)}", table, f"The cohort for {outcome}, with missing values.")
+        table = cohort_table(dataset, shared=True).reset_index(
+            names=["variable", "value"], allow_duplicates=True
+        )
+        caption = f"The cohort for {outcome}. Categories of under five patients are pooled."
+        page.table(f"cohort-{file_name(outcome)}", table, caption)
 
 
 def _with_intervals(metrics: pd.DataFrame, column: str | None) -> pd.DataFrame:
@@ -54,17 +58,15 @@ def add_performance(page: Page, name: str, source: Analysis | Prediction) -> Non
         dataset, table, metrics = source.dataset, next(iter(source.tables.values())), source.metrics
     kind = dataset.kind
     views = list(range(len(kind.views))) if isinstance(source, Analysis) else source.judged
-    caption = (
-        "Metrics and 95% intervals. Calls are at a logit of 0, and net benefit at the cohort's own risk."
-    )
+    caption = f"Metrics and 95% intervals. {prediction_rule(source)} Net benefit is at the cohort's own risk."
     page.table(f"metrics-{name}", metrics, caption, _with_intervals(metrics, kind.column))
     for view in views if kind.classes else views[-1:]:
         own = f"{view + 1}-{name}" if kind.classes else name
-        caption = "Discrimination, calibration with 95% intervals, net benefit, risks and calls."
+        caption = "Discrimination, calibration with 95% intervals, net benefit, risks and predicted classes."
         page.figure(f"performance-{own}", plot_performance(source, view=view), caption)
         caption = (
             f"Subgroups of ten patients or more{kind.named(view)}: "
-            "observed and mean predicted risk, and the AUC with its 95% interval."
+            "observed and mean predicted risk, and the AUC of their risks with its 95% interval."
         )
         page.table(f"subgroups-{own}", subgroups(table, dataset, kind.views[view]), caption)
     if has_times(dataset):

@@ -6,19 +6,30 @@
 __all__ = ['MAIN_COLUMNS', 'Analysis']
 
 # %% ../../nbs/results/03_analysis.ipynb #97206191
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
 from ..alphas import SHANNON, valid_alpha
 from ..arrays import Array
-from ..data.kinds import Kind
+from ..data.dataset import Dataset
 from ..errors import InputError, quoted, suggest
-from .judging import metrics_of, parts
+from .judging import metrics_of, part_of, parts
 from .predictions import Fits, Model, choose, prediction_tables, read_fits
-from ..stats.paired import delong, mcnemar, nadeau_bengio
+from ..stats.metrics import fold_scores
+from thc_nb.stats.paired import (
+    Difference,
+    at_least_chance,
+    below_chance,
+    delong,
+    mcnemar,
+    nadeau_bengio,
+    patient_error,
+)
 from ..stats.scores import COUNTS_CALLS, METRICS
 from ..stats.verdict import compare_alphas
 from ..store.experiments import NETWORK, Experiment
@@ -38,21 +49,29 @@ MAIN_COLUMNS = [
     "brier",
 ]
 _BOUNDS = ["gain", "gain_low", "gain_high", "p_nadeau_bengio"]
-_SUMMARY = [*MAIN_COLUMNS, "collapsed_folds", "diverged_folds", "metric", "score", *_BOUNDS, "concordance"]
+_SUMMARY = [
+    *MAIN_COLUMNS,
+    "collapsed_folds",
+    "diverged_folds",
+    "metric",
+    "score",
+    *_BOUNDS,
+    "concordance",
+    "accuracy_paper",
+]
 
 
-def _fold_scores(predictions: pd.DataFrame, fits: Fits, kind: Kind) -> pd.DataFrame:
-    arrays, rows = [predictions[name].to_numpy() for name in ("label", "logit", "risk", "weight")], []
-    places = predictions.groupby(["repeat", "fold"]).indices
-    for name, record in fits.items():
-        label, logit, risk, weight = (
-            array[places[name.repeat, name.fold]].reshape(-1, len(kind.views)) for array in arrays
-        )
-        scores = {metric: float(kind.score(metric, label, logit, risk, weight)) for metric in METRICS}
-        scores["paper"] = float(kind.score("accuracy", label, logit, risk, 1.0 * np.isfinite(label)))
-        scores["concordance"] = record.note.get("concordance", np.nan)
-        rows.append({"repeat": name.repeat, "fold": name.fold, **scores, "collapsed": kind.collapsed(logit)})
-    return pd.DataFrame(rows)
+def _scores_by_fold(table: pd.DataFrame, fits: Fits, dataset: Dataset) -> pd.DataFrame:
+    "Each fit's scores, as means over the views. Where a fold cannot score a view, the other folds do."
+    index = pd.MultiIndex.from_tuples([name[2:] for name in fits], names=["repeat", "fold"])
+    count = len(dataset.kind.views)
+    views = [fold_scores(part_of(table, dataset, view)).reindex(index) for view in range(count)]
+    scores = pd.concat([view.fillna(view.mean()) for view in views]).groupby(index.names).mean()
+    logits = [dataset.kind.log_odds(record.arrays["test.logit"]) for record in fits.values()]
+    return scores.assign(
+        concordance=[record.note.get("concordance", np.nan) for record in fits.values()],
+        collapsed=[dataset.kind.collapsed(logit) for logit in logits],
+    ).reset_index()
 
 
 class Analysis:
@@ -61,7 +80,7 @@ class Analysis:
     def __init__(self, outcome: str, study: Study, experiment: Experiment) -> None:
         self.outcome, self.study, self.experiment = outcome, study, experiment
         self.kind = experiment.dataset.kind
-        self.metric: str = study.training.metric
+        self.metric: str = study.training.metric or ("auc" if self.kind.intervals else "accuracy")
         self.stored = read_fits(experiment, study.training.repeats)
         self.alphas = [model.alpha for model in self.stored.models if model.alpha]
         chosen = choose(experiment, self.stored.models, self.metric)
@@ -70,7 +89,8 @@ class Analysis:
         self.fits: dict[Model, Fits] = networks | ({Model("auto"): auto} if auto else {}) | self.stored.models
         self.tables = prediction_tables(experiment, self.fits)
         self.scores = {
-            model: _fold_scores(table, self.fits[model], self.kind) for model, table in self.tables.items()
+            model: _scores_by_fold(table, self.fits[model], experiment.dataset)
+            for model, table in self.tables.items()
         }
 
     def model(self, name: str | float) -> Model:
@@ -83,16 +103,29 @@ class Analysis:
             )
         return model
 
-    def by_fold(self, model: str | float, metric: str) -> Array:
-        "A model's scores as `(repeat, fold)`. Repeats of the very same folds add no folds, and are averaged."
-        found, folds = self.model(model), self.experiment.fold_count
-        tested = pd.factorize(
-            pd.Series([record.arrays["test.row"].tobytes() for record in self.fits[found].values()])
-        )[0]
-        scores = self.scores[found][metric].astype(float)
-        return np.asarray(scores.groupby(tested).mean() if tested.max() < folds else scores).reshape(
+    def as_folds(self, values: pd.Series) -> Array:
+        "One value for each fit, as `(repeat, fold)`. Repeats of the very same folds are averaged."
+        records, folds = next(iter(self.fits.values())).values(), self.experiment.fold_count
+        tested = pd.factorize(pd.Series([record.arrays["test.row"].tobytes() for record in records]))[0]
+        return np.asarray(values.groupby(tested).mean() if tested.max() < folds else values).reshape(
             -1, folds
         )
+
+    def by_fold(self, model: str | float, metric: str) -> Array:
+        "A model's scores as `(repeat, fold)`."
+        return self.as_folds(self.scores[self.model(model)][metric].astype(float))
+
+    def all_views(self, model: str | float) -> pd.DataFrame:
+        "A model's predictions, with those of every interval or class."
+        return pd.concat(part for _, part in self.parts(self.model(model)))
+
+    def gain_over_folds(
+        self, gains: Array, first: str | float, second: str | float, metric: str
+    ) -> Difference:
+        "Nadeau and Bengio's test of the first model's `gains` over the second."
+        parts = [self.all_views(first), self.all_views(second)]
+        own, rival = map(at_least_chance, parts) if metric == "auc" else parts
+        return nadeau_bengio(gains, patient_error(own, rival, metric))
 
     def compare_alphas(self, metric: str | None = None) -> pd.DataFrame:
         "Each α against Shannon by `metric`, the study's by default. A `gain` above 0 is an improvement."
@@ -112,7 +145,10 @@ class Analysis:
             arms.append(
                 pd.DataFrame({name: values.ravel() for name, values in columns.items()}).assign(alpha=alpha)
             )
-        table = compare_alphas(pd.concat(arms))
+        shannon = self.all_views(SHANNON)
+        errors = {alpha: patient_error(self.all_views(alpha), shannon, metric) for alpha in self.alphas}
+        table = compare_alphas(pd.concat(arms), errors)
+        table[["gain_low", "gain_high"]] = table[["gain_low", "gain_high"]].clip(-1, 1)
         table[["p_paper", "better_paper"]] = self._by_the_paper[["p_paper", "better_paper"]]
         spread = [self.scores[self.model(alpha)][metric].std() for alpha in self.alphas]
         return table.assign(mean=sign * table["mean"], sd=spread)
@@ -125,7 +161,7 @@ class Analysis:
     @cached_property
     def _by_the_paper(self) -> pd.DataFrame:
         folds = pd.concat(self.scores[self.model(alpha)].assign(alpha=alpha) for alpha in self.alphas)
-        return compare_alphas(folds.assign(score=folds["paper"]))
+        return compare_alphas(folds.assign(score=folds["accuracy_paper"]))
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -134,14 +170,11 @@ class Analysis:
             {
                 "model": model.name,
                 "alpha": model.alpha,
-                "accuracy": folds["paper"].mean(),
-                "sd": folds["paper"].std(),
-            }
-            | {"auc": folds["auc"].mean(), "brier": folds["brier"].mean(), "score": folds[self.metric].mean()}
-            | {
+                **folds[["accuracy", "accuracy_paper", "auc", "brier", "concordance"]].mean(),
+                "sd": folds["accuracy"].std(),
+                "score": folds[self.metric].mean(),
                 "collapsed_folds": folds["collapsed"].sum(),
                 "diverged_folds": 0,
-                "concordance": folds["concordance"].mean(),
             }
             for model, folds in self.scores.items()
         ]
@@ -160,17 +193,19 @@ class Analysis:
         return table[_SUMMARY].sort_values("alpha", kind="stable", ignore_index=True)
 
     def paper_table(self) -> pd.DataFrame:
-        "The paper's Tables 3 and 4 for this cohort, with the corrected verdict beside them."
+        "The paper's Tables 3 and 4 for this cohort, of `accuracy_paper`, with the corrected verdict."
         rows = {}
         for alpha in self.alphas:
             folds = self.scores[self.model(alpha)]
             several = self.study.training.repeats > 1
             rows[alpha] = {
-                f"repeat{one.repeat}_" * several + f"fold{one.fold}": one.paper for one in folds.itertuples()
+                f"repeat{one.repeat}_" * several + f"fold{one.fold}": one.accuracy_paper
+                for one in folds.itertuples()
             }
-        tests = self.summary.dropna(subset="alpha").set_index("alpha").rename(columns={"accuracy": "mean"})
-        tests = tests[["mean", "sd", "p_paper", "better_paper", "p_adjusted", "better", "collapsed_folds"]]
-        return pd.DataFrame(rows).T.reindex(tests.index).join(tests).reset_index()
+        tests = self.summary.dropna(subset="alpha").set_index("alpha")
+        tests = tests[["p_paper", "better_paper", "p_adjusted", "better", "collapsed_folds"]]
+        table = pd.DataFrame(rows).T.reindex(tests.index)
+        return table.assign(mean=table.mean(axis=1), sd=table.std(axis=1)).join(tests).reset_index()
 
     def history(self, alpha: float) -> pd.DataFrame:
         "The losses of each epoch of each fit, and which epoch was `kept`."
@@ -211,19 +246,23 @@ class Analysis:
         self, first: str | float, second: str | float, *, by: str | None = None
     ) -> pd.DataFrame:
         "The first model less the second, by three tests. Nadeau and Bengio's needs the whole outcome."
-        one, other, rows = self.model(first), self.model(second), []
-        for (subgroup, part), (_, rival) in zip(self.parts(one, by), self.parts(other, by), strict=True):
-            pairs = part.assign(first=part["logit"], second=rival["logit"].to_numpy())
-            tests = {
-                ("DeLong", "auc"): delong(pairs),
-                ("McNemar", "accuracy"): mcnemar(pairs[pairs["repeat"] == 1]),
-            }
+
+        def row(test: str, metric: str, found: Difference, poor: Sequence[bool] = ()) -> dict[str, object]:
+            names = " and ".join(str(name) for name in compress((first, second), poor))
+            note = f"An AUC below chance counts as 0.5: {names}." if names else ""
+            return {"test": test, "metric": metric, **asdict(found), "note": note}
+
+        rows, (own, rivals) = [], (self.parts(self.model(name), by) for name in (first, second))
+        for (subgroup, part), (_, rival) in zip(own, rivals, strict=True):
+            poor = [below_chance(part), below_chance(rival)]
+            found = delong(at_least_chance(part), at_least_chance(rival))
+            rows.append(subgroup | row("DeLong", "auc", found, poor))
+            rows.append(subgroup | row("McNemar", "accuracy", mcnemar(part, rival)))
             for metric in () if subgroup else METRICS:
-                tests["Nadeau–Bengio", metric] = nadeau_bengio(
-                    self.by_fold(first, metric) - self.by_fold(second, metric)
+                scores = [self.by_fold(name, metric) for name in (first, second)]
+                poor = [metric == "auc" and folds.mean() < 0.5 - 1e-9 for folds in scores]
+                gains = np.where(poor[0], 0.5, scores[0]) - np.where(poor[1], 0.5, scores[1])
+                rows.append(
+                    row("Nadeau–Bengio", metric, self.gain_over_folds(gains, first, second, metric), poor)
                 )
-            rows += [
-                {**subgroup, "test": test, "metric": metric, **asdict(found)}
-                for (test, metric), found in tests.items()
-            ]
         return pd.DataFrame(rows)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ..data.description import flow_sentence, flow_table
@@ -20,15 +21,18 @@ from .predictions import whole_labels
 from .selections import Selection, selection_sentences
 from .sentences import provisional, sentences
 from ..store.experiments import Experiment
-from ..store.manifest import Manifest, read_manifest
+from ..store.manifest import Manifest, read_manifest, store_folder
 from ..study import StrPath
 
 # %% ../../nbs/results/06_run.ipynb #134fc33f
 def _readable(analysis: Analysis) -> pd.DataFrame:
     summary = analysis.summary
-    table = summary[MAIN_COLUMNS + ["concordance"] * bool(analysis.kind.intervals)].assign(
-        collapsed=summary["collapsed_folds"].astype(str).replace("0", "")
-    )
+    table = summary[MAIN_COLUMNS].copy()
+    if np.isnan(analysis.experiment.dataset.label).any():  # otherwise it is the accuracy
+        table.insert(table.columns.get_loc("p_paper"), "accuracy_paper", summary["accuracy_paper"])
+    if analysis.kind.intervals:
+        table["concordance"] = summary["concordance"]
+    table["collapsed"] = summary["collapsed_folds"].astype(str).replace("0", "")
     for column in ("better_paper", "better"):
         table[column] = summary[column].where(summary["p_paper"].notna())
     table.loc[summary["diverged_folds"] > 0, "collapsed"] = "diverged"
@@ -41,12 +45,12 @@ class Results(Mapping[str, Analysis]):
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.study, self.manifest = folder, manifest.study, manifest
         found = (
-            Analysis(name, self.study, Experiment.load(folder, key))
+            Analysis(name, self.study, Experiment.load(store_folder(folder), key))
             for name, key in manifest.experiments.items()
         )
         self._analyses = {one.outcome: one for one in found if one.fits}
         begun = (
-            Selection(name, self.study, Experiment.load(folder, key))
+            Selection(name, self.study, Experiment.load(store_folder(folder), key))
             for name, key in manifest.selections.items()
         )
         self.selections = {one.outcome: one for one in begun if one.complete}
@@ -74,9 +78,11 @@ class Results(Mapping[str, Analysis]):
     @property
     def predictions(self) -> pd.DataFrame:
         "Every out-of-fold prediction, as in `predictions.csv`."
-        return whole_labels(
-            self._stacked({name: pd.concat(one.tables.values()) for name, one in self.items()}, place=1)
-        )
+        tables = {}
+        for name, analysis in self.items():
+            table = pd.concat(analysis.tables.values())
+            tables[name] = table[analysis.experiment.dataset.analysed[table.index]]
+        return whole_labels(self._stacked(tables, place=1))
 
     @property
     def summary(self) -> pd.DataFrame:

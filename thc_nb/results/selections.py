@@ -6,16 +6,23 @@
 __all__ = ['MODELS', 'Selection', 'selection_sentences']
 
 # %% ../../nbs/results/05_selections.ipynb #b5402943
+import re
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from ..cells import category
+from ..data.dataset import FEW
 from ..errors import quoted
+from .findings import interval_words
+from .judging import part_of
+from .predictions import held_out, long_table, whole_labels
 from ..stats.calibration import Calibration
-from ..stats.censoring import censoring_weights
-from ..stats.paired import auc_interval, delong, resampled_by
+from ..stats.intervals import adjusted_for_selection, auc_interval, labelled
+from ..stats.metrics import fold_scores
+from ..stats.paired import at_least_chance, delong
 from ..store.experiments import SEARCHES, Experiment
 from ..store.records import Record
 from ..study import Study
@@ -71,10 +78,29 @@ class Selection:
             ["split", "frequency"], ascending=[True, False], kind="stable", ignore_index=True
         )
 
+    def _without_rare_names(self, text: str) -> str:
+        "Selections of formats 1 and 2 had terms for categories of under five patients."
+        for _, column in self.experiment.dataset.qualitative.items():
+            counts = column[column != ""].map(category).value_counts()
+            for state in map(re.escape, counts.index[counts < FEW] if self.experiment.method == 1 else ()):
+                text = re.sub(f'(?<=.)"{state}"|^{state}(?= vs )', "a rare state", text)
+        return text
+
     @property
+    def notes(self) -> list[str]:
+        "What the regression did about rare or separated states."
+        notes = (note for record in self.records.values() for note in record.note["notes"])
+        return list(dict.fromkeys(map(self._without_rare_names, notes)))
+
+    @cached_property
     def odds_ratios(self) -> pd.DataFrame:
-        "Of `LR`, with Wald's 95% intervals, which take no account of the selection."
-        return self._noted("odds_ratios")
+        "Of `LR`. `low` and `high` are Wald's 95% bounds, and the `adjusted` ones allow for the selection."
+        table, candidates = self._noted("odds_ratios"), len(self.records[1].note["variables"])
+        table["term"] = table["term"].map(self._without_rare_names)
+        splits = (table[table["split"] == split] for split in self.splits)
+        return pd.concat(
+            adjusted_for_selection(rows, candidates, self.experiment.dataset.label) for rows in splits
+        )
 
     @cached_property
     def frequencies(self) -> pd.DataFrame:
@@ -91,52 +117,48 @@ class Selection:
             table.sort_values("total", ascending=False, kind="stable").rename_axis("variable").reset_index()
         )
 
-    def predictions(self, model: str, threshold: float | None = None) -> pd.DataFrame:
-        "One model's predictions for the test patients. `repeat` is the split."
-        patients, tables = self.experiment.dataset.patients, []
-        weight = censoring_weights(self.experiment.dataset.label, patients["time"].to_numpy())
+    def held_out(self, model: str, threshold: float | None = None) -> pd.DataFrame:
+        "One model's predictions for the test patients, the censored included. `repeat` is the split."
+        dataset, tables = self.experiment.dataset, []
         for split, record in self.records.items():
-            rows, member = record.arrays["test.row"], self.member(model, split, threshold)
-            logit = member.arrays["test.logit"]
-            table = patients.iloc[rows][["patient", "group", "label"]].astype({"label": int})
-            table = table.assign(model=model, repeat=split, fold=1, logit=logit, cutoff=member.note["cutoff"])
-            tables.append(
-                table.assign(risk=Calibration(**member.note["calibration"]).risk(logit), weight=weight[rows])
-            )
-        return resampled_by(pd.concat(tables))
+            member = self.member(model, split, threshold)
+            rows, logit = held_out(record, "row"), held_out(member, "logit")
+            risk, cutoff = Calibration(**member.note["calibration"]).risk(logit), member.note["cutoff"]
+            table = long_table(dataset, rows, logit, risk, cutoff, model=model, repeat=split, fold=1)
+            tables.append(table.assign(cutoff=cutoff))
+        return part_of(pd.concat(tables), dataset, 0)
+
+    def predictions(self, model: str, threshold: float | None = None) -> pd.DataFrame:
+        "The same, for the patients who have a label."
+        table = labelled(self.held_out(model, threshold))
+        return whole_labels(table.drop(columns=["time", "true_class", "predicted_class"]))
 
     @cached_property
     def comparison(self) -> pd.DataFrame:
         "Each model on the test patients, and its AUC less that of `LR`, by DeLong's test."
-        rows, reference = [], self.predictions("LR")["logit"].to_numpy()
+        rows, reference = [], at_least_chance(self.held_out("LR"))
         for model in MODELS:
-            own = self.predictions(model)
-            found = metric_table(own.assign(logit=own["logit"] - own["cutoff"]), 0.5).set_index("metric")[
-                "estimate"
-            ]
-            auc, test = auc_interval(own), delong(own.assign(first=own["logit"], second=reference))
-            rows.append(
-                {"model": model, "auc": auc.estimate, **found[["sensitivity", "specificity"]]}
-                | {"auc_low": auc.low, "auc_high": auc.high}
-                | (
-                    {"gain": test.estimate, "gain_low": test.low, "gain_high": test.high, "p_delong": test.p}
-                    if model != "LR"
-                    else {}
-                )
-                | {**found[["brier", "calibration_slope", "calibration_intercept"]]}
-                | {
-                    "auc_sd": pd.Series(
-                        [auc_interval(one).estimate for _, one in own.groupby("repeat")]
-                    ).std()
+            own = self.held_out(model)
+            metrics = metric_table(own, 0.5).set_index("metric")
+            row = {"model": model, **metrics["estimate"][["auc", "sensitivity", "specificity"]]}
+            row |= {"auc_low": metrics["low"]["auc"], "auc_high": metrics["high"]["auc"]}
+            if model != "LR":
+                test = delong(at_least_chance(own), reference)
+                row |= {
+                    "gain": test.estimate,
+                    "gain_low": test.low,
+                    "gain_high": test.high,
+                    "p_delong": test.p,
                 }
-            )
+            row |= metrics["estimate"][["brier", "calibration_slope", "calibration_intercept"]].to_dict()
+            rows.append(row | {"auc_sd": fold_scores(own)["auc"].std()})
         return pd.DataFrame(rows, columns=list(rows[1]))
 
     def by_threshold(self) -> pd.DataFrame:
         "How `NN-varNN` moves with the threshold. Choosing one from this table would spend the test set."
         rows = []
         for threshold in sorted({*np.arange(50, 101, 5) / 100, self.settings.threshold}):
-            auc = auc_interval(self.predictions("NN-varNN", threshold))
+            auc, _ = auc_interval(self.held_out("NN-varNN", threshold))
             count = np.mean([len(self.kept(split, threshold)) for split in self.splits])
             rows.append(
                 {
@@ -158,13 +180,14 @@ def _verdict(selection: Selection) -> Iterator[str]:
     better, worse = (" and ".join(clear.index[sign * clear["gain"] > 0]) for sign in (1, -1))
     start = f"{better} beat{'s' * (' ' not in better)}" if better else "No network beats"
     gains = "; ".join(
-        f"{one.Index} {one.auc:.3f} ({one.gain:+.3f}, 95% interval {one.gain_low:+.3f} to "
-        f"{one.gain_high:+.3f})"
+        f"{one.Index} {one.auc:.3f} ({one.gain:+.3f}, {interval_words(one.gain_low, one.gain_high, '+')})"
         for one in networks.itertuples()
     )
     ending = f", and {worse} {'are' if ' ' in worse else 'is'} worse" if worse else ""
     yield f"{start} logistic regression on {cohort}{ending}."
     yield f"Test AUC: LR {found['auc']['LR']:.3f}; {gains}."
+    if found["auc"].drop("LR-all").lt(0.5 - 1e-9).any():
+        yield "In these differences, an AUC below chance counts as 0.5."
     yield f"A penalised regression on all the variables has {found['auc']['LR-all']:.3f}."
 
 
@@ -190,7 +213,7 @@ def selection_sentences(selection: Selection) -> Iterator[str]:
                 f"With no variable, {models} the same risk for "
                 f"everyone{f' in {empty} of the {splits} splits' * (splits > 1)}."
             )
-    yield from dict.fromkeys(note for record in selection.records.values() for note in record.note["notes"])
+    yield from selection.notes
     if splits == 1:
         test = selection.predictions("LR")
         yield (

@@ -13,18 +13,14 @@ import numpy as np
 
 from ..alphas import SHANNON
 from .analysis import Analysis
+from .findings import interval_words
 from ..stats.choice import optimism
-from ..stats.paired import nadeau_bengio
+from ..stats.paired import Difference, delong
 from ..stats.scores import COUNTS_CALLS, METRICS
 
 # %% ../../nbs/results/04_sentences.ipynb #0523ab79
 def _alphas(values: Iterable[float]) -> str:
     return "α = " + ", ".join(f"{alpha:g}" for alpha in values)
-
-
-def _named(analysis: Analysis) -> str:
-    weighted = analysis.metric == "accuracy" and np.isnan(analysis.experiment.dataset.label).any()
-    return "censoring-weighted " * bool(weighted) + METRICS[analysis.metric]
 
 
 def _amount(value: float, metric: str, rounded: Callable[[float], int] = round) -> str:
@@ -42,16 +38,17 @@ def _against_shannon(analysis: Analysis) -> str:
         best = winners.loc[winners["gain"].idxmax()]
         return (
             f"{_alphas(winners['alpha'])} {'beats' if len(winners) == 1 else 'beat'} Shannon on {cohort}. "
-            f"At {_alphas([best['alpha']])} the gain in {_named(analysis)} is "
+            f"At {_alphas([best['alpha']])} the gain in {METRICS[metric]} is "
             f"{_amount(best['gain'], metric)}, "
             f"and at least {_amount(best['gain_low'], metric, math.floor)} after allowing for the whole grid."
         )
     # No cohort can rule out a gain of less than one of its patients.
     ceiling = max(others["gain_high"].max(), 1 / analysis.experiment.dataset.analysed.sum())
-    sentence = (
-        f"No α beats Shannon on {cohort}; gains in {_named(analysis)} above "
-        f"{_amount(ceiling, metric, math.ceil)} are ruled out."
-    )
+    own, sentence = analysis.by_fold(SHANNON, metric).mean(), f"No α beats Shannon on {cohort}; "
+    if ceiling < (own if metric == "brier" else 1 - own):
+        sentence += f"gains in {METRICS[metric]} above {_amount(ceiling, metric, math.ceil)} are ruled out."
+    else:
+        sentence += f"but no possible gain in {METRICS[metric]} is ruled out."
     if (idle := others["gain_low"] > 0).any():
         sentence += (
             f" {_alphas(others['alpha'][idle])} scored higher, "
@@ -60,11 +57,19 @@ def _against_shannon(analysis: Analysis) -> str:
     return sentence
 
 # %% ../../nbs/results/04_sentences.ipynb #dc04208c
+def _auc_gain(analysis: Analysis, network: str | float, baseline: str) -> Difference:
+    gains = analysis.by_fold(network, "auc") - analysis.by_fold(baseline, "auc")
+    if gains.size > 2:
+        return analysis.gain_over_folds(gains, network, baseline, "auc")
+    return delong(analysis.all_views(network), analysis.all_views(baseline))
+
+
 def _against_baselines(analysis: Analysis) -> str:
     network = analysis.main()
     auc = {model.name: folds["auc"].mean() for model, folds in analysis.scores.items() if not model.alpha}
-    own, baselines = analysis.by_fold(network, "auc"), set(analysis.experiment.baselines) & set(auc)
-    tests = {name: nadeau_bengio(own - analysis.by_fold(name, "auc")) for name in baselines}
+    tests = {
+        name: _auc_gain(analysis, network, name) for name in analysis.experiment.baselines if name in auc
+    }
     best = max(sorted(tests), key=auc.__getitem__)
     test = tests[best]
     if all(one.low > 0 for one in tests.values()):
@@ -74,7 +79,7 @@ def _against_baselines(analysis: Analysis) -> str:
     return (
         f"The network ({'auto' if analysis.recommendation else 'Shannon'}) {finding}: its AUC is "
         f"{auc[best] + test.estimate:.3f}, against {auc[best]:.3f} for {best} "
-        f"(difference {test.estimate:+.3f}, 95% interval {test.low:+.3f} to {test.high:+.3f})."
+        f"(difference {test.estimate:+.3f}, {interval_words(test.low, test.high, '+')})."
     )
 
 
@@ -82,17 +87,18 @@ def _on_the_grid(analysis: Analysis) -> Iterator[str]:
     metric, arms = analysis.metric, analysis.summary.dropna(subset=["alpha", "score"])
     if found := analysis.recommendation:
         low, high = found.plateau
-        plateau = (
-            f"the α tried from {low:g} to {high:g} do about as well"
-            if low < high
-            else "its neighbours do worse"
-        )
+        if found.higher:
+            plateau = f"{_alphas(found.higher)} scored higher, but not clearly so in most folds"
+        elif low < high:
+            plateau = f"the α tried from {low:g} to {high:g} do about as well"
+        else:
+            plateau = "its neighbours do worse"
         yield f"Recommended: {_alphas([found.alpha])}. On the validation patients, {plateau}."
     sign = -1 if metric == "brier" else 1
     excess = optimism(sign * np.array([analysis.by_fold(alpha, metric) for alpha in analysis.alphas]))
     best = arms.loc[(sign * arms["score"]).idxmax()]
     yield (
-        f"The best {_named(analysis)} on the test folds, {best['score']:.3f} at {_alphas([best['alpha']])}, "
+        f"The best {METRICS[metric]} on the test folds, {best['score']:.3f} at {_alphas([best['alpha']])}, "
         f"is optimistic by about {_amount(excess, metric)} for being the best of {len(arms)}."
     )
     named = arms["alpha"][arms["better_paper"]]
@@ -111,7 +117,7 @@ def _cautions(analysis: Analysis) -> Iterator[str]:
         yield (
             f"{total} of {fits} fits collapsed to one class, "
             f"at {'every α' if len(where) == len(arms) > 1 else _alphas(where)}."
-            + ' Their calls say little; training.metric = "auc" judges the same fits by their ranking.'
+            + ' Their accuracy says little; training.metric = "auc" judges the same fits by their ranking.'
             * bool(blind)
         )
     for alpha, count in analysis.stored.diverged.items():

@@ -98,7 +98,7 @@ class Cache:
 
     def __init__(self, folder: Path, settings: ImageSettings, roi: str | None = None) -> None:
         self.folder, self.settings, self.roi = folder, settings, roi
-        self.digests = Digests(folder / "cache" / "digests.json")
+        self.digests = Digests(folder / "cache" / "thc_nb-digests.json")
 
     def entry(self, scan: Path, mask: Path | None = None) -> Entry:
         "The entry for these files, prepared now if it is absent or damaged."

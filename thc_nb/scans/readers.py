@@ -95,6 +95,8 @@ def _labelled(labels: Array, roi: str | None) -> Array:
     if roi is None:
         return labels >= 0.5 if labels.dtype.kind == "f" else labels > 0
     present = [f"{label:g}" for label in np.unique(labels[labels > 0])]
+    if len(present) == 1 and not roi.isdecimal():  # a structure's name, and a mask of that structure alone
+        return labels > 0
     if roi not in present:
         raise InputError(
             f'It is a label image with no label "{roi}". Leave out roi, or use {quoted(present)}.'

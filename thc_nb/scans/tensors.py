@@ -6,12 +6,13 @@
 __all__ = ['read_scan', 'read_mask']
 
 # %% ../../nbs/scans/06_tensors.ipynb #858fb1ae
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from monai.data.meta_tensor import MetaTensor
+lazy from monai.data.meta_tensor import MetaTensor
 
 from .readers import load_mask, load_scan
 from .volumes import Volume
@@ -20,11 +21,9 @@ from ..study import StrPath
 # %% ../../nbs/scans/06_tensors.ipynb #3fd0514f
 def _meta_tensor(volume: Volume) -> MetaTensor:
     channel = np.ascontiguousarray(volume.voxels[None], dtype=np.float32)
-    return MetaTensor(
-        channel,
-        affine=torch.tensor(volume.affine),
-        meta={"original_channel_dim": 0, "frame_of_reference": volume.frame or ""},
-    )
+    meta = {"original_channel_dim": 0, "frame_of_reference": volume.frame or ""}
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # MONAI's import uses torch.jit
+        return MetaTensor(channel, affine=torch.tensor(volume.affine), meta=meta)
 
 
 def read_scan(path: StrPath) -> MetaTensor:

@@ -98,15 +98,17 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array, weight: Arr
     weight = weight * weight.sum() / (weight @ weight)
     found = {variable: _terms(encoder, inputs, variable) for variable in encoder.variables}
 
-    def design(variables: tuple[str, ...]) -> Array:
+    # A patient of a rare category has the average of each indicator, which would hide two equal terms.
+    indicators = np.where(np.isin(encoder.owners, list(encoder.shares)), inputs == 1, inputs)
+
+    def design(variables: tuple[str, ...], inputs: Array = inputs) -> Array:
         columns = [inputs @ term.weights for variable in variables for term in found[variable][0]]
         return np.column_stack([np.ones(len(label)), *columns])
 
     @cache
     def likelihood(variables: tuple[str, ...]) -> tuple[float, int]:
-        columns = design(variables)
-        found = maximum_likelihood(columns, label, weight)
-        return 2 * found.fun, int(np.linalg.matrix_rank(columns))
+        deviance = 2 * maximum_likelihood(design(variables), label, weight).fun
+        return deviance, int(np.linalg.matrix_rank(design(variables, indicators)))
 
     def p_value(variable: str, among: tuple[str, ...]) -> float:
         (deviance, df) = likelihood(among)
@@ -120,7 +122,7 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array, weight: Arr
         kept = tuple(variable for variable in kept if variable != max(p, key=p.__getitem__))
 
     terms, columns = [term for variable in kept for term in found[variable][0]], design(kept)
-    usable = _independent(columns)
+    usable = _independent(design(kept, indicators))
     notes = [note for variable in kept for note in found[variable][1]]
     notes += [
         f'"{term.variable}": the term "{term.name}" follows from the others, and has no odds ratio.'

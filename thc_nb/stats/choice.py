@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from statistics import median_high, median_low
 
 import numpy as np
+from scipy.special import ndtri
 
 from ..alphas import SHANNON
 from ..arrays import Array
@@ -22,14 +23,17 @@ def choose_alpha(
     usable: Array,  # False for an α that may not be chosen
 ) -> float:
     "The α to use in one training fold."
-    shannon = list(alphas).index(SHANNON)
-    gains = merits - merits[shannon]
-    gain, clear = gains[:, 0], usable & (gains[:, 0] > 2 * np.nanstd(gains[:, 1:], axis=1) + 1e-12)
+    grid = np.array(alphas)
+    gains = merits - merits[list(alphas).index(SHANNON)]
+    gain, error = gains[:, 0], np.nanstd(gains[:, 1:], axis=1) + 1e-12
+    clear = usable & (gain > 2 * error)
+    beyond_chance = gain > -ndtri(0.025 / max(1, len(grid) - 1)) * error
     best, highest = SHANNON, -np.inf
     for place in np.flatnonzero(clear).tolist():
-        around = [one for one in (place - 1, place + 1) if 0 <= one < len(alphas)]
-        supported = clear[around].any() or around == [shannon]
-        if supported and (height := gain[[place, *around]].mean()) > highest:
+        near = np.abs(grid - grid[place]) <= 0.3 + 1e-9
+        neighbours = near & (grid != grid[place]) & (grid != SHANNON)
+        counts = clear[neighbours].any() or not neighbours.any() or beyond_chance[place]
+        if counts and (height := gain[near].mean()) > highest:
             best, highest = alphas[place], height
     return best
 
@@ -41,6 +45,7 @@ class Recommendation:
     alpha: float
     plateau: tuple[float, float]
     choices: tuple[float, ...]  # of each fit, in order of repeat and fold
+    higher: tuple[float, ...] = ()  # the α whose mean is over one standard error higher
 
 
 def recommend(
@@ -53,10 +58,11 @@ def recommend(
         min(max(median_low(choices), SHANNON), median_high(choices))
     )  # nearest Shannon
     means, error = merits.mean(axis=(1, 2)), merits[place].std(ddof=1) / np.sqrt(merits.shape[2])
-    worse = np.flatnonzero(means < means[place] - error - 1e-12)
-    first = int(worse[worse < place].max(initial=-1)) + 1
-    last = int(worse[worse > place].min(initial=len(alphas))) - 1
-    return Recommendation(alphas[place], (alphas[first], alphas[last]), tuple(choices))
+    apart = np.flatnonzero(np.abs(means - means[place]) > error + 1e-12)
+    first = int(apart[apart < place].max(initial=-1)) + 1
+    last = int(apart[apart > place].min(initial=len(alphas))) - 1
+    higher = tuple(alphas[other] for other in apart.tolist() if means[other] > means[place])
+    return Recommendation(alphas[place], (alphas[first], alphas[last]), tuple(choices), higher)
 
 
 def optimism(merits: Array) -> float:

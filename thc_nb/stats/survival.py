@@ -6,6 +6,8 @@
 __all__ = ['concordance', 'incidence']
 
 # %% ../../nbs/stats/07_survival.ipynb #1c15866a
+import warnings
+
 import numpy as np
 import pandas as pd
 lazy import torch
@@ -25,7 +27,9 @@ def concordance(label: Array, time: Array, logit: Array) -> float:
         torch.tensor(np.unique(one, return_inverse=True)[1] + 1.0)
         for one in (logit.mean(axis=1).round(9), time)
     )
-    return float(ConcordanceIndex()(score, torch.tensor(label == 1), order, instate=False))
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its import uses torch.jit
+        index = ConcordanceIndex()
+    return float(index(score, torch.tensor(label == 1), order, instate=False))
 
 # %% ../../nbs/stats/07_survival.ipynb #9229946a
 def incidence(label: Array, time: Array, weight: Array | None = None) -> pd.Series:

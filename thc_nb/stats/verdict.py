@@ -6,6 +6,8 @@
 __all__ = ['LEVEL', 'compare_alphas']
 
 # %% ../../nbs/stats/04_verdict.ipynb #7e339c61
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from scipy import optimize, special, stats
@@ -106,6 +108,8 @@ def _paired_t(differences: Array) -> Array:
 
 def compare_alphas(
     scores: pd.DataFrame,  # `alpha, fold, score`; optionally `repeat`, `collapsed`, `majority` (its score)
+    patient_errors: Mapping[float, float]
+    | None = None,  # for each α, that of its gain from the patients alone
 ) -> pd.DataFrame:
     "Compare each α with Shannon, by the paper's rule and allowing for the whole grid. Higher is better."
     alphas, arrays = _arrays(scores)
@@ -118,7 +122,11 @@ def compare_alphas(
     pooled[0] = True
     tests = max(1, int(pooled[1:].sum()) + int(not pooled.all()))
     error, df = _standard_errors(score, pooled)
-    p = _chance_of_any(stats.norm.isf(stats.t.sf(standardised(gain, error), df)), tests)
+    z, floor = stats.norm.isf(stats.t.sf(standardised(gain, error), df)), np.zeros(len(alphas))
+    if patient_errors:
+        floor = np.array([patient_errors.get(alpha, 0) for alpha in alphas])
+        z = np.minimum(z, np.where(gain > 0, standardised(gain, floor), z))
+    p = _chance_of_any(z, tests)
     if "majority" in arrays:
         over = score - arrays["majority"]
         over_error = np.sqrt(over.var(axis=2, ddof=1).mean(axis=1) / folds)
@@ -127,7 +135,7 @@ def compare_alphas(
         )
     p = np.where(pooled, p, 1)
     critical = optimize.brentq(lambda z: _chance_of_any(z, tests) - LEVEL, 0, 10)
-    margin = stats.t.isf(stats.norm.sf(critical), df) * error
+    margin = np.maximum(stats.t.isf(stats.norm.sf(critical), df) * error, critical * floor)
 
     table = pd.DataFrame(
         {
@@ -141,7 +149,9 @@ def compare_alphas(
             "gain": gain,
             "gain_low": gain - margin,
             "gain_high": gain + margin,
-            "p_nadeau_bengio": [nadeau_bengio(arm - score[0]).p for arm in score],
+            "p_nadeau_bengio": [
+                nadeau_bengio(arm - score[0], least).p for arm, least in zip(score, floor, strict=True)
+            ],
         }
     )
     table.loc[0, ["p_paper", "p_adjusted", "gain", "gain_low", "gain_high", "p_nadeau_bengio"]] = np.nan

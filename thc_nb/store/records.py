@@ -42,10 +42,12 @@ class Record:
         layout = [(name, str(self.arrays[name].dtype), self.arrays[name].shape) for name in names]
         return fingerprint(self.note, layout, *(self.arrays[name].tobytes() for name in names))
 
-    def write(self, path: Path) -> None:
+    def content(self) -> bytes:
         arrays = {name: np.array(array, order="C") for name, array in self.arrays.items()}
-        metadata = {"note": json.dumps(self.note), "checksum": self._checksum()}
-        write_atomically(path, safetensors.numpy.save(arrays, metadata))
+        return safetensors.numpy.save(arrays, {"note": json.dumps(self.note), "checksum": self._checksum()})
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, self.content())
 
     @classmethod
     def read(cls, path: Path) -> Self | None:

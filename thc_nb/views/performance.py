@@ -17,8 +17,9 @@ from ..alphas import SHANNON
 from ..prediction.validation import Prediction
 from ..results.analysis import Analysis
 from ..results.judging import observed, part_of
-from ..stats.curves import calibration_groups, roc
-from ..stats.paired import auc_interval
+from ..stats.curves import calibration_groups, confusion, roc
+from ..stats.intervals import labelled, shares
+from ..stats.metrics import fold_scores
 from ..stats.scores import net_benefit
 from .style import COLOURS, GREY, Plot, drawing
 
@@ -40,7 +41,7 @@ def _styled(models: Parts, needs: str = "logit") -> list[tuple[str, pd.DataFrame
 def roc_panel(panel: Axes, models: Parts) -> None:
     panel.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
     for name, part, style in _styled(models):
-        panel.plot(*roc(part), label=f"{name}: {auc_interval(part).estimate:.3f}", **style)
+        panel.plot(*roc(part), label=f"{name}: {fold_scores(part)['auc'].mean():.3f}", **style)
     panel.set(
         title="ROC curve and AUC",
         xlabel="1 − specificity",
@@ -60,7 +61,7 @@ def calibration_panel(panel: Axes, models: Parts) -> None:
         )
         if not place:
             panel.vlines(groups["predicted"], groups["low"], groups["high"], color=style["color"], alpha=0.4)
-        top = max(top, groups.to_numpy().max())
+        top = groups.to_numpy(float).max(initial=top)
     panel.plot([0, top], [0, top], color=GREY, linewidth=0.8)
     panel.set(title="calibration", xlabel="predicted risk", ylabel="observed risk")
     panel.locator_params(nbins=4)
@@ -74,7 +75,8 @@ def decision_panel(panel: Axes, models: Parts) -> None:
     )
     panel.axhline(0, color=GREY, linewidth=0.8, label="treat none")
     for _, part, style in _styled(models, "risk"):
-        label, risk, weight = (part[name].to_numpy(float) for name in ("label", "risk", "weight"))
+        known = labelled(part)
+        label, risk, weight = known["label"].to_numpy(float), known["risk"].to_numpy(), shares(known)
         panel.plot(thresholds, [net_benefit(label, risk, weight, one) for one in thresholds], **style)
     panel.set(
         title="decision curve",
@@ -103,16 +105,16 @@ def _risks_panel(panel: Axes, models: Parts) -> None:
 
 
 def _confusion_panel(panel: Axes, name: str, part: pd.DataFrame) -> None:
-    cells = 2 * part["label"].to_numpy(int) + (part["logit"].to_numpy() > 0)
-    counts = np.bincount(cells, minlength=4).reshape(2, 2) / part["repeat"].nunique()
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
-    panel.pcolormesh([-0.5, 0.5, 1.5], [-0.5, 0.5, 1.5], shares, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), share in np.ndenumerate(shares):
+    counts, rates = confusion(part)
+    panel.set_visible(bool(rates.any()))  # without a cut-off, nothing is predicted
+    panel.pcolormesh([-0.5, 0.5, 1.5], [-0.5, 0.5, 1.5], rates, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), share in np.ndenumerate(rates):
         text, colour = f"{counts[row, column]:,.0f} ({share:.0%})", "white" if share > 0.6 else "black"
         panel.text(column, row, text, ha="center", va="center", color=colour)
     panel.set_xticks([0, 1], ["no event", "event"])
     panel.set_yticks([0, 1], ["no event", "event"], rotation=90, va="center")
-    panel.set(title=f"calls of {name}", xlabel="called", ylabel="observed", ylim=(1.5, -0.5))
+    weighted = ", with censoring weights" if np.ptp(part["weight"]) else ""
+    panel.set(title=name, xlabel="predicted", ylabel=f"observed{weighted}", ylim=(1.5, -0.5))
 
 # %% ../../nbs/views/03_performance.ipynb #b6dbb3bf
 def plot_performance(
@@ -120,7 +122,7 @@ def plot_performance(
     model: str | float | None = None,  # an α or a name; by default `auto`. A validation has its own
     view: int = -1,  # the place of an interval or class
 ) -> Plot:
-    "ROC, calibration, decision curve, risks and calls of one model, beside Shannon and the baselines."
+    "ROC, calibration, decision curve, risks and confusion table, beside Shannon and the baselines."
     if isinstance(source, Analysis):
         outcome, synthetic, dataset = source.outcome, source.study.synthetic, source.experiment.dataset
         others = [
@@ -152,5 +154,6 @@ def plot_performance(
         _risks_panel(risks, dict(list(models.items())[:2]))
         for panel, (name, part) in zip(calls, models.items(), strict=False):
             _confusion_panel(panel, name, part)
-        calls[1].set_visible(len(models) > 1)
+        if len(models) == 1:
+            calls[1].set_visible(False)
     return figure

@@ -56,12 +56,16 @@ def plot_odds_ratios(selection: Selection) -> Plot:
         f"{selection.outcome}: odds ratios of the regression", selection.study.synthetic, size
     ) as figure:
         panel = figure.subplots()
-        panel.hlines(places, table["low"].astype(float), table["high"].astype(float), color=BLUE)
+        panel.hlines(places, *table[["adjusted_low", "adjusted_high"]].to_numpy(float).T, color=BLUE)
         panel.plot(table["odds_ratio"], places, "s", color=BLUE)
         panel.axvline(1, color=GREY, linewidth=0.8)
         panel.set_yticks(places, [f"{short(one.variable)}: {short(one.term)}" for one in table.itertuples()])
         panel.set(xscale="log", ylim=(max(len(table), 1) - 0.5, -0.5))
-        panel.set_xlabel("odds ratio and 95% interval" if len(table) else "the regression kept no variable")
+        panel.set_xlabel(
+            "odds ratio, and 95% interval adjusted for the selection"
+            if len(table)
+            else "the regression kept no variable"
+        )
         panel.xaxis.set_major_locator(
             LogLocator(subs=(1, 2, 5) if np.ptp(np.log10(panel.get_xlim())) < 4 else (1,))
         )
@@ -72,7 +76,7 @@ def plot_odds_ratios(selection: Selection) -> Plot:
 # %% ../../nbs/views/04_selections.ipynb #87d57262
 def plot_comparison(selection: Selection, threshold: float | None = None) -> Plot:
     "ROC, calibration and decision curves of the models, and how `NN-varNN` moves with the threshold."
-    models = {model: selection.predictions(model, threshold) for model in MODELS}
+    models = {model: selection.held_out(model, threshold) for model in MODELS}
     moves = selection.by_threshold()
     with drawing(f"{selection.outcome}: the test patients", selection.study.synthetic, (9.4, 7)) as figure:
         (ranking, calibration), (decision, moving) = figure.quick_grid(2, 2, wspace=0.22)

@@ -56,12 +56,10 @@ def _scores(panel: Axes, analysis: Analysis, column: str, label: str) -> None:
 
 
 def sweep_curve(analysis: Analysis, metric: str = "accuracy") -> pd.DataFrame:
-    "The `mean`, `sd` and p-values of each α. Accuracy is the paper's, without censoring weights."
+    "The `mean`, `sd` and p-values of each α."
     if not analysis.comparable:
         raise InputError(f'"{analysis.outcome}" has no curve until Shannon and the baselines are finished.')
-    table = analysis.compare_alphas(metric)
-    paper = analysis.summary.dropna(subset=["alpha", "accuracy"]).reset_index()
-    return table.assign(mean=paper["accuracy"], sd=paper["sd"]) if metric == "accuracy" else table
+    return analysis.compare_alphas(metric)
 
 
 def _p_values(panel: Axes, curve: pd.DataFrame, test: str, metric: str, colour: Any, named: bool) -> None:
@@ -91,7 +89,7 @@ def plot_sweep(
             2, 2, 0.9, height_ratios=[3, 2], hspace=0.2, wspace=0.22
         )
         for panel, shown in [(first, metric), (second, beside)]:
-            _scores(panel, analysis, "paper" if shown == "accuracy" else shown, METRICS[shown])
+            _scores(panel, analysis, shown, METRICS[shown])
         spread.plot(own["alpha"], own["sd"], "o-", color=BLUE, markersize=4)
         _p_values(tests, own, test, metric, BLUE, named=True)
         for (name, other), colour in zip(
