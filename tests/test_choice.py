@@ -65,6 +65,7 @@ def test_a_regression_with_nothing_to_learn_is_at_chance_and_not_below(tmp_path)
     table["relapse"] = np.resize(["yes", "no"], 300)[np.lexsort([table["age"], table["stage"]]).argsort()]
     results = sweep(write_study(tmp_path, table, training={"folds": 5}), alphas=[1])
     assert results.summary.query("model == 'clinical'")["auc"].item() == 0.5
+    assert results["relapse"].compare_models(1, "clinical")["note"].str.contains("clinical").all()
 
 
 def test_beating_a_model_below_chance_shows_nothing(tmp_path):

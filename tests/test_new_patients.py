@@ -143,7 +143,7 @@ def test_new_scans_get_the_checks_of_old_ones(imaging, phantoms, tmp_path):
         tmp_path / "mask" / "SYN-035.nii.gz",
     )
     relabel(mask, lesions((15, 30), (60, 30)))
-    with pytest.raises(InputError, match='"SYN-035" lies outside the model'):
+    with pytest.raises(InputError, match='"SYN-035" lies outside the field'):
         predict(model, path, out=tmp_path / "out")
     relabel(mask, lesions((15, 30), (15, 34), (15, 38), (45, 34)))
     assert "tumour is 25% outside" in predict(model, path, out=tmp_path / "out").predictions["unfamiliar"][0]

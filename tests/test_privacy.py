@@ -1,5 +1,7 @@
 """What is meant for sharing describes no single patient."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,3 +75,15 @@ def test_executed_notebooks_hold_no_identifier_and_no_real_scan(tmp_path, phanto
     text = (sweep(path, alphas=[1], notebooks=True).folder / "notebooks" / "alpha-1.ipynb").read_text()
     assert "The field of view cuts" in text and "SYN-" not in text
     assert text.count('"image/png"') == 2  # the sweep and the training curves
+
+
+def test_an_old_selection_loses_its_rare_names(tmp_path):
+    table = clinical(200)
+    table.loc[0, "stage"] = "IVb"
+    path = write_study(tmp_path, table, selection={"runs": 1, "population": 4, "generations": 2})
+    selection = select(path).selections["relapse"]
+    selection.experiment, note = replace(selection.experiment, method=1), selection.records[1].note
+    note["notes"], note["odds_ratios"]["term"][0] = ['"stage": "0", "ivb" share one term.'], "ivb vs i"
+    vars(selection).pop("odds_ratios", None)
+    assert selection.notes == ['"stage": "0", a rare state share one term.']
+    assert selection.odds_ratios["term"][0] == "a rare state vs i"

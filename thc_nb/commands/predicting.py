@@ -18,7 +18,7 @@ from ..data.cohort import Cohort, read_cohort
 from ..errors import InputError, Problems, quoted, suggest
 from ..prediction.ensemble import features_of, mean_risk
 from ..prediction.model_files import load_predictors
-from ..prediction.predictor import Predictor, definition, require_tumours_in_view
+from ..prediction.predictor import Predictor, definition
 from ..prediction.validation import Prediction, Predictions, judged_views
 from ..progress import notify
 from ..reports.folders import require_room_for_predictions, write_explanations, write_predictions
@@ -104,8 +104,6 @@ def _read_new_patients(study: Study, predictors: list[Predictor], folder: Path) 
     problems.stop_on_errors()
     check_new_patients(cohort, problems)
     _check_shifts(predictors, cohort, problems)
-    with problems.gather():
-        require_tumours_in_view(cohort.patients)
     problems.stop_on_errors()
     if len(unseen := cohort.patients["patient"][cohort.patients.filter(["scan"]).isna().any(axis=1)]):
         problems.warnings.append(

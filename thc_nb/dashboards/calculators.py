@@ -20,11 +20,12 @@ import pandas as pd
 from ..cells import MISSING, category, readings, tidy
 from .parts import Picture, Widget, alert, row, styled
 from .patients import Viewer
+from ..data.checks import require_tumours_in_view
 from ..data.dataset import Dataset
 from ..errors import InputError
 from ..prediction.inspection import explain_new
 from ..prediction.model_files import load_predictors
-from ..prediction.predictor import Card, Predictor, require_tumours_in_view
+from ..prediction.predictor import Card, Predictor
 from ..scans.cache import Cache
 from ..study import StrPath
 from ..views.explanations import plot_contributions

@@ -88,7 +88,8 @@ def run_page(results: Results, images: bool = False, importance: bool = False) -
     for finding in results.findings:
         page.finding(finding)
     outcomes = [name for name in study.outcomes if name in results or name in results.selections]
-    datasets = {name: (results.get(name) or results.selections[name]).experiment.dataset for name in outcomes}
+    experiments = {name: (results.get(name) or results.selections[name]).experiment for name in outcomes}
+    datasets = {name: experiment.dataset for name, experiment in experiments.items()}
     add_patients(page, {name: results.manifest.flow[name] for name in outcomes}, datasets)
     page.words(*(f"Warning: {warning.splitlines()[0]}" for warning in results.manifest.warnings))
     for analysis in results.values():
@@ -96,7 +97,7 @@ def run_page(results: Results, images: bool = False, importance: bool = False) -
     for selection in results.selections.values():
         _selection(page, selection)
     page.heading("Methods")
-    methods = [data_methods(study, name) for name in outcomes]
+    methods = [data_methods(study, name, experiments[name].method) for name in outcomes]
     methods += [text for analysis in results.values() for text in sweep_methods(analysis)]
     page.words(*dict.fromkeys([*methods, *map(selection_methods, results.selections.values())]))
     page.ending(results.manifest.versions, {study.training.seed})

@@ -15,6 +15,7 @@ from ..results.analysis import Analysis
 from ..results.selections import MODELS, Selection
 from ..settings import Dates, ImageSettings, OutcomeSettings
 from ..stats.scores import METRICS
+from ..store.experiments import METHOD
 from ..study import Study
 
 # %% ../../nbs/reports/02_methods.ipynb #bb30732e
@@ -34,7 +35,7 @@ def _event(outcome: OutcomeSettings) -> str:
     return text + f', with "{outcome.competing}" as a competing event' * bool(outcome.competing)
 
 
-def data_methods(study: Study, outcome: str) -> str:
+def data_methods(study: Study, outcome: str, method: int = METHOD) -> str:
     "The outcome, the predictors and their encoding."
     cohort, parts = study.cohort, study.parts(outcome).values()
     text = f"The outcome {outcome} was {'; or '.join(map(_event, parts))}. "
@@ -49,6 +50,8 @@ def data_methods(study: Study, outcome: str) -> str:
             "Missing numbers were replaced by the median, and a missing category was a state of "
             "its own. Imputation, scaling and encoding were learned from training patients alone. "
         )
+    if cohort.qualitative and method > 1:
+        text += "A category of under five training patients was encoded as the average of the others. "
     return text + f'Rows that share "{cohort.group}" were never divided between training and test.' * bool(
         cohort.group
     )
@@ -126,6 +129,7 @@ def sweep_methods(analysis: Analysis) -> list[str]:
     design += (
         f"Each α was compared with Shannon's by {METRICS[analysis.metric]}, "
         "in a one-sided Dunnett test adapted to unequal and correlated arms, "
+        "with no less than the patients' own standard error, "
         "at a family-wise level of 5%. The paper's uncorrected paired t-test on accuracy is given beside it. "
     )
     test = "Nadeau and Bengio's test" if analysis.by_fold(SHANNON, "auc").size > 2 else "DeLong's test"

@@ -20,6 +20,7 @@ from ..data.dataset import Dataset
 from ..errors import InputError, quoted, suggest
 from .judging import metrics_of, part_of, parts
 from .predictions import Fits, Model, choose, prediction_tables, read_fits
+from ..stats.intervals import ranks_patients
 from ..stats.metrics import fold_scores
 from thc_nb.stats.paired import (
     Difference,
@@ -247,9 +248,16 @@ class Analysis:
     ) -> pd.DataFrame:
         "The first model less the second, by three tests. Nadeau and Bengio's needs the whole outcome."
 
+        idle = [
+            name
+            for name in (first, second)
+            if name != "majority" and not ranks_patients(self.all_views(name))
+        ]
+        flat = " ".join(f"{name} gives all the patients of a fold one risk." for name in idle)
+
         def row(test: str, metric: str, found: Difference, poor: Sequence[bool] = ()) -> dict[str, object]:
             names = " and ".join(str(name) for name in compress((first, second), poor))
-            note = f"An AUC below chance counts as 0.5: {names}." if names else ""
+            note = f"An AUC below chance counts as 0.5: {names}." if names else flat
             return {"test": test, "metric": metric, **asdict(found), "note": note}
 
         rows, (own, rivals) = [], (self.parts(self.model(name), by) for name in (first, second))

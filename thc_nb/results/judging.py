@@ -63,7 +63,7 @@ def parts(
         part = part_of(table, dataset, view)
         if by is None:
             found.append((named, part))
-        else:
+        elif len(members) > 1:
             part = _pooled(part)
         for state, rows in members.items():  # a subgroup may be followed for longer or shorter than the rest
             label, weight = (one[:, view] for one in labels[state])
