@@ -16,7 +16,10 @@ from thc_nb import InputError, calculator, export, plot_performance, predict, se
 from thc_nb.store.records import Record
 
 NO_OUTCOME = {"relapse": None}
-COLUMNS = {"quantitative": ["age", "haemoglobin", "receptor"], "qualitative": ["stage", "sex", "treated"]}
+COLUMNS = {
+    "quantitative": ["age", "haemoglobin", "receptor", "smoker"],
+    "qualitative": ["stage", "sex", "treated", "grade"],
+}
 
 
 def laboratory(count, seed):
@@ -27,6 +30,8 @@ def laboratory(count, seed):
         receptor=(rng.lognormal(4, 1.5, count) * (rng.random(count) < 0.8)).round(),
         sex=rng.choice(["F", "M"], count, p=[0.35, 0.65]),
         treated=1 * (rng.random(count) < 0.12),
+        smoker=1 * (rng.random(count) < 0.15),
+        grade=rng.choice([1, 2, 3], count, p=[0.14, 0.7, 0.16]),
     )
 
 
@@ -50,6 +55,8 @@ def model(tmp_path_factory):
         ("stage", lambda values: values.str[:0]),
         ("sex", lambda values: values.replace("F", "W")),
         ("treated", lambda values: values + 1),
+        ("grade", lambda values: values - 1),
+        ("smoker", lambda values: values + 1),
         ("treated", lambda values: 1 - values),
     ],
 )
@@ -78,7 +85,7 @@ def test_cohorts_that_merely_differ_are_accepted(model, tmp_path):
 def test_a_note_or_a_bare_identifier_gets_no_risk(model, tmp_path):
     path = write_study(tmp_path, laboratory(20, 1), outcomes=NO_OUTCOME)
     with (tmp_path / "clinical.csv").open("a") as file:
-        file.write("1-99,,,,,,,\n,,,,,,,\nExported on 3 May,,,,,,,\n* provisional values\n")
+        file.write("1-99,,,,,,,,,\n,,,,,,,,,\nExported on 3 May,,,,,,,,,\nNote:,TNM 8\n* provisional\n")
     found = predict(model, path, out=tmp_path / "out")
     assert len(found.predictions) == 20 and "1 row with nothing to predict from" in repr(found)
 

@@ -5,6 +5,7 @@ import json
 import shutil
 
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 from studies import ROOT, clinical, scan_study, write_study
@@ -188,3 +189,16 @@ def test_notebooks_run_the_study_that_was_given(tmp_path):
     assert load_results(results.folder).predictions.equals(results.predictions)
     assert len(list(results.folder.glob("store/*/network*"))) == 2
     assert "Shannon" in str(nbformat.read(results.folder / "notebooks" / "alpha-1.ipynb", 4).cells[6].outputs)
+
+
+def test_two_cohorts_with_the_same_numbers_and_few_risks_are_told_apart(tmp_path):
+    def site(seed):
+        table = clinical(60, seed)
+        return write_study(tmp_path, table.assign(stage=np.where(table["age"] > 68, "III", "I")), **options)
+
+    options = {"cohort": {"quantitative": None}}
+    runs = sweep(site(0), alphas=[1]).folder
+    options["outcomes"] = NO_OUTCOME
+    predict(runs, site(1), out=tmp_path / "out")
+    with pytest.raises(InputError, match="another cohort"):
+        predict(runs, site(2), out=tmp_path / "out")

@@ -164,6 +164,7 @@ def test_only_what_the_follow_up_reaches_is_validated(tmp_path):
     for rows in (short, short.assign(dead=0)):
         found = predict(runs, write_study(tmp_path / "new", rows, outcomes=outcomes), out=tmp_path / "out")
         assert set(found["relapse"].metrics["interval"]) == {365, 730}
+        assert found.predictions.query("interval == 1095")["label"].isna().all()
         assert "AUC by 730" in repr(found) and "follow-up: relapse, by 1095" in repr(found)
     with pytest.raises(InputError, match="last is censored at 800"):
         sweep(write_study(tmp_path / "new", short, outcomes=outcomes))

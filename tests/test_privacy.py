@@ -18,7 +18,7 @@ from thc_nb.store.records import Record
 @pytest.mark.report
 def test_no_shared_file_names_a_rare_category_or_gives_it_by_subtraction(tmp_path):
     table = clinical(200)
-    table.loc[:1, "stage"] = ["Angiosarcoma", "Chordoma"]
+    table.loc[:2, "stage"] = ["Angiosarcoma", "Chordoma", ""]
     path = write_study(tmp_path, table, selection={"runs": 1, "population": 4, "generations": 2})
     sweep(path)
     runs = select(path).folder
@@ -28,6 +28,7 @@ def test_no_shared_file_names_a_rare_category_or_gives_it_by_subtraction(tmp_pat
     out = predict(runs, new, out=tmp_path / "out").folder
     for file in [*shared, out / "report.html", *out.glob("tables/*")]:
         assert b"sarcoma" not in file.read_bytes() and b"hordoma" not in file.read_bytes(), file
+    assert "(missing)" not in (runs / "report.html").read_text()
     shown = pd.read_csv(runs / "tables" / "cohort-relapse.csv").query("variable == 'stage'")["all"]
     assert sum(int(cell.split()[0]) for cell in shown) == 200
     assert pd.read_csv(runs / "tables" / "subgroups-relapse.csv")["patients"].sum() == 200

@@ -8,6 +8,7 @@ __all__ = ['MAX_BYTES', 'MAX_ROWS', 'MAX_COLUMNS', 'Rows', 'Sheet', 'read_sheet'
 # %% ../../nbs/data/01_tables.ipynb #39f3c4b4
 import csv
 import io
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable
@@ -167,12 +168,17 @@ def _header_row(rows: dict[int, list[str]], id: str | None) -> int:
     return next(number for number, row in top.items() if filled[number] + (not row[0]) >= 0.75 * most)
 
 
+_REMARK = re.compile(r"[*†‡]|[^\W\d]+:( |$)")
+
+
 def _is_note(row: list[str], header: list[str], body: Iterable[list[str]]) -> bool:
-    "Whether `row` is a remark under the table: one cell, with more words than any patient has there."
-    if len(header) < 2 or not row[0] or any(row[1:]):
+    "Whether `row` is a remark under the table, such as `Note: …` or a lone sentence, and unlike any patient."
+    firsts = [other[0] for other in body if other is not row and any(other[1:])]
+    if len(header) < 2 or not firsts:
         return False
-    words = [len(other[0].split()) for other in body if any(other[1:])]
-    return bool(words) and len(row[0].split()) > max(1, *words)
+    if _REMARK.match(row[0]):
+        return not any(map(_REMARK.match, firsts[:-5] or firsts))
+    return not any(row[1:]) and len(row[0].split()) > max(1, *(len(first.split()) for first in firsts))
 
 
 def read_sheet(

@@ -59,6 +59,7 @@ class Numbers(BaseModel, frozen=True):
         moved = unusual.mean() > 0.5 and _too_many(unusual, 0.1)
         moved |= (beyond > 0).mean() > 0.25 and _too_many(beyond > 0, 0.1)
         moved |= bool((beyond > 2 * (span[1] - span[0])).all())
+        moved |= values.min() - span[0] == values.max() - span[1] and (beyond > 0).sum() > 1
         if span[0] >= 0 and self.upper_quartile > 0 and values.any():
             relative = values / self.upper_quartile
             moved |= _too_many(relative > 3, 0.25) or _too_few(relative > 1 / 3, 0.25)
@@ -92,7 +93,7 @@ class States(BaseModel, frozen=True):
         recoded = unknown.mean() > 0.5 and _too_many(unknown, min(1, 0.1 + rare))
         for state, share in self.shares.items():
             same = values == state
-            vanished = share >= 0.2 and not same.any() and _too_few(same, share)
+            vanished = not same.any() and _too_few(same, share)
             recoded |= vanished and unknown.sum() > max(1, (0.05 + rare) * len(values))
             recoded |= (
                 len(self.shares) == 2 and share <= 0.2 and 0.8 <= same.mean() < 1 and _too_many(same, 0.5)

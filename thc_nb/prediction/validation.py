@@ -17,15 +17,18 @@ import pandas as pd
 from scipy.special import logit
 
 from ..arrays import Array
+from ..cells import category
 from ..data.dataset import Dataset
 from ..data.description import flow_sentence
 from ..errors import InputError
+from ..files import fingerprint
 from .predictor import Card
 from ..results.findings import Finding, interval_words
 from ..results.judging import metrics_of, observed, part_of
 from ..results.predictions import Model, long_table, whole_labels
 from ..stats.censoring import followed
 from ..stats.curves import mean_risk
+from ..stats.intervals import ranks_patients
 from ..stats.paired import at_least_chance, below_chance, delong
 from ..store.manifest import FORMAT, require_format
 from ..store.outputs import STORED, Outputs
@@ -86,9 +89,12 @@ class Prediction:
         table = table.assign(unfamiliar=remarks.reindex(table.index, fill_value=""))
         table, counted = table.drop(columns=["logit", "weight"]), table.index.isin(self.counted)
         if counted.any():
-            weight = np.zeros(len(table))  # those of the patients who validate, and of no others
-            weight[counted] = next(iter(self.tables.values()))["weight"]
-            table = table.assign(label=table["label"].where(counted), weight=weight)
+            # Of the patients who validate and no others, and only as far as they are followed.
+            label, weight = card.kind.labels(self.dataset.label, self.dataset.time)
+            reached = [followed(*view) for view in zip(label.T, weight.T, strict=True)]
+            table = table.assign(label=np.nan, weight=0.0)
+            table.loc[counted, "label"] = np.where(reached, label, np.nan).ravel()
+            table.loc[counted, "weight"] = np.where(reached, weight, 0).ravel()
         else:
             table = table.drop(columns="label")
         return whole_labels(table).assign(**{"data": "synthetic"} if card.synthetic else {})
@@ -110,10 +116,10 @@ class Prediction:
             card.kind.views[view]
         )
         auc, slope = found.loc["auc"], found["estimate"]["calibration_slope"]
-        lines = [
-            f"On these patients, {card.title} has an AUC{where} of {auc['estimate']:.3f} "
-            f"({interval_words(auc['low'], auc['high'])})."
-        ]
+        bounds = (
+            interval_words(auc["low"], auc["high"]) if ranks_patients(own) else "it gives everyone one risk"
+        )
+        lines = [f"On these patients, {card.title} has an AUC{where} of {auc['estimate']:.3f} ({bounds})."]
         if others:
             tests = {name: delong(own, at_least_chance(part)) for name, part in others.items()}
             name = min(tests, key=lambda name: (round(tests[name].estimate, 9), below_chance(others[name])))
@@ -161,17 +167,34 @@ class Prediction:
             )
         return [*lines, flow_sentence(self.flow)], table
 
+    @property
+    def columns(self) -> list[str]:
+        return [*self.everyone.quantitative, *self.everyone.qualitative]
+
+    def _by_patient(self, columns: list[str]) -> pd.DataFrame:
+        "Each patient's inputs as one digest, their label, and their risk."
+        patients = self.everyone.patients
+        inputs = self.everyone.only(columns)
+        cells = pd.concat(
+            [patients.filter(["scan"]), inputs.quantitative, inputs.qualitative.map(category)], axis=1
+        )
+        table = patients[["patient", "label"]].assign(
+            inputs=[fingerprint(row) for row in cells.sort_index(axis=1).to_numpy().tolist()],
+            risk=self.risks[self.card.model][:, -1],
+        )
+        return table.groupby("patient").first()
+
     def renews(self, earlier: Self) -> bool:
         "Whether this is `earlier` again: the same model and patients, with perhaps some added or corrected."
         if (self.card.title, self.card.kind) != (earlier.card.title, earlier.card.kind):
             return False
-        old, new = (
-            pd.DataFrame(one.risks[one.card.model]).groupby(one.everyone.patients["patient"]).mean()
-            for one in (earlier, self)
-        )
-        moved = (new.reindex(old.index) - old).abs().max(axis=1)
-        validates = len(self.counted) or not len(earlier.counted)
-        return bool(validates and moved.notna().all() and moved.lt(1e-3).mean() > 0.5)
+        columns = [name for name in earlier.columns if name in self.columns]
+        old, new = earlier._by_patient(columns), self._by_patient(columns)
+        if not old.index.isin(new.index).all() or (len(earlier.counted) and not len(self.counted)):
+            return False
+        new = new.loc[old.index]
+        moved = (new[["label", "risk"]] - old[["label", "risk"]]).abs().gt(1e-3).any(axis=1)
+        return bool((moved | new["inputs"].ne(old["inputs"])).sum() <= max(len(old) // 10, len(old) >= 5))
 
     @cached_property
     def finding(self) -> Finding:

@@ -78,8 +78,12 @@ def _selection(page: Page, selection: Selection) -> None:
     page.table(f"comparison-{name}", comparison, "The test patients. The gain is in AUC, over LR.")
     caption = "Choosing a threshold from the last panel would spend the test set."
     page.figure(f"comparison-{name}", plot_comparison(selection), caption)
-    table = subgroups(selection.held_out("NN-varNN"), selection.experiment.dataset, None)
-    page.table(f"test_subgroups-{name}", table, "NN-varNN in subgroups of ten test patients or more.")
+    table = subgroups(selection.held_out("NN-varNN").query("repeat == 1"), selection.experiment.dataset, None)
+    page.table(
+        f"test_subgroups-{name}",
+        table,
+        "NN-varNN in subgroups of ten test patients or more, in the first split.",
+    )
 
 
 def run_page(results: Results, images: bool = False, importance: bool = False) -> Page:

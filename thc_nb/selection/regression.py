@@ -15,6 +15,7 @@ from scipy import stats
 from scipy.special import expit
 
 from ..arrays import Array
+from ..data.dataset import FEW
 from ..data.encoding import Encoder
 from ..errors import quoted
 from ..stats.likelihood import maximum_likelihood, standard_errors
@@ -40,7 +41,10 @@ def _terms(encoder: Encoder, inputs: Array, variable: str) -> tuple[list[_Term],
         return [_Term(variable, f"per {unit:g}", own[0] / inverse_range / unit)], []
     states = [state or "(missing)" for state in sorted(encoder.shares[variable])]
     if len(states) == 2:  # one input, which marks the second
-        second = (inputs @ own[0]).mean() <= 0.5
+        marked = (inputs @ own[0]).sum()
+        if min(marked, len(inputs) - marked) < FEW:
+            return [], []
+        second = marked <= len(inputs) / 2
         return [
             _Term(variable, " vs ".join(states[:: -1 if second else 1]), own[0] * (1 if second else -1))
         ], []
@@ -48,6 +52,7 @@ def _terms(encoder: Encoder, inputs: Array, variable: str) -> tuple[list[_Term],
     others = np.arange(len(states)) != counts.argmax()
     reference, rare = states[counts.argmax()], others & (counts < RARE)
     rare &= rare.sum() > 1
+    others &= rare | (counts >= FEW)
     terms = [
         _Term(variable, f"{states[one]} vs {reference}", own[one]) for one in np.flatnonzero(others & ~rare)
     ]
