@@ -209,7 +209,7 @@ def simulate(cohorts):
 
 
 if __name__ == "__main__":
-    found = simulate(int(sys.argv[1]) if sys.argv[1:] else 1000)
+    found = simulate(int(sys.argv[1]) if sys.argv[1:] else 500)
     cells = found.groupby(["design", "kind", "patients", "censored"])["covers"]
     print(
         (100 * cells.mean()).unstack([2, 3]).round(1).to_string(),

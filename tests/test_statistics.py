@@ -12,6 +12,7 @@ from statsmodels.stats import contingency_tables
 from thc_nb.models.logistic import fit_logistic
 from thc_nb.stats.calibration import calibrate
 from thc_nb.stats.censoring import censoring_weights
+from thc_nb.stats.curves import calibration_groups
 from thc_nb.stats.metrics import metric_table
 from thc_nb.stats.paired import delong, mcnemar
 from thc_nb.stats.scores import score
@@ -140,3 +141,9 @@ def test_logistic_regression_tends_to_maximum_likelihood():
     ).fit()
     found = fit_logistic(inputs, (np.eye(2)[label.astype(int)] * weight[:, None])[:, None])
     np.testing.assert_allclose(np.append(found.slopes, found.intercept), expected.params, atol=0.01)
+
+
+def test_tied_risks_leave_no_calibration_group_of_a_few_patients():
+    risk = np.repeat([0.2, 0.3, 0.4, 0.5], [100, 2, 98, 100])
+    groups = calibration_groups(predictions(0, 300).assign(risk=risk))
+    assert len(groups) == 3 and (groups["high"] - groups["low"]).max() < 0.25

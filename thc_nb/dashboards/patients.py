@@ -89,11 +89,11 @@ class Viewer:
 
 # %% ../../nbs/dashboards/02_patients.ipynb #25bd37ff
 def mistakes(part: pd.DataFrame) -> pd.DataFrame:
-    "The patients whose risk was on the wrong side of a half, worst first."
+    "The patients for whom the wrong thing was predicted, the most confident first."
     part = part[part["repeat"] == 1]
     part = part.assign(risk=part["risk"].fillna(expit(part["logit"])))
-    miss = (part["risk"] - part["label"]).abs()
-    return part.loc[miss[miss > 0.5].sort_values(ascending=False, kind="stable").index]
+    miss = (part["risk"] - part["label"]).abs()[part["predicted"] == 1 - part["label"]]
+    return part.loc[miss.sort_values(ascending=False, kind="stable").index]
 
 
 def patient_tab(analysis: Analysis, controls: Controls) -> Panel:

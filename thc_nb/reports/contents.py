@@ -74,7 +74,12 @@ def _selection(page: Page, selection: Selection) -> None:
     page.figure(f"odds-{name}", plot_odds_ratios(selection), "The first split's regression.")
     caption = "Odds ratios of the regression. The 95% intervals allow for the selection, and p does not."
     odds = selection.odds_ratios
-    page.table(f"odds-{name}", odds, caption, odds.drop(columns=["low", "high"]))
+    page.table(
+        f"odds-{name}",
+        odds,
+        caption,
+        odds[["variable", "term", "odds_ratio", "adjusted_low", "adjusted_high", "p", "split"]],
+    )
     page.table(f"comparison-{name}", comparison, "The test patients. The gain is in AUC, over LR.")
     caption = "Choosing a threshold from the last panel would spend the test set."
     page.figure(f"comparison-{name}", plot_comparison(selection), caption)

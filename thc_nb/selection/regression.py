@@ -64,10 +64,14 @@ def _terms(encoder: Encoder, inputs: Array, variable: str) -> tuple[list[_Term],
     return [*terms, _Term(variable, f"rare states vs {reference}", own[rare].sum(axis=0))], [note]
 
 # %% ../../nbs/selection/02_regression.ipynb #738a62c3
-def _estimate(design: Array, label: Array, weight: Array) -> tuple[Array, Array, bool]:
-    "The coefficients, their standard errors, and whether they had to be Firth's."
+def _separated(design: Array, label: Array, weight: Array) -> bool:
+    errors = np.sqrt(np.diag(np.linalg.inv(maximum_likelihood(design, label, weight).hess)))
+    return bool((errors * np.ptp(design, axis=0) > 100).any())
+
+
+def _estimate(design: Array, label: Array, weight: Array, firth: bool) -> tuple[Array, Array]:
+    "The coefficients and their standard errors."
     found = maximum_likelihood(design, label, weight)
-    firth = bool((np.sqrt(np.diag(np.linalg.inv(found.hess))) * np.ptp(design, axis=0) > 100).any())
     leverage, start = np.full(len(label), design.shape[1] / len(label)), np.zeros(design.shape[1])
     for _ in range(100 * firth):
         target = (weight * label + leverage / 2) / (weight + leverage)
@@ -76,7 +80,7 @@ def _estimate(design: Array, label: Array, weight: Array) -> tuple[Array, Array,
             break
         start, risk = found.x, expit(design @ found.x)
         leverage = (np.linalg.qr(design * np.sqrt(weight * risk * (1 - risk))[:, None])[0] ** 2).sum(axis=1)
-    return found.x, standard_errors(design, expit(design @ found.x), weight), firth
+    return found.x, standard_errors(design, expit(design @ found.x), weight)
 
 
 def _independent(design: Array) -> Array:
@@ -103,7 +107,8 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array, weight: Arr
     weight = weight * weight.sum() / (weight @ weight)
     found = {variable: _terms(encoder, inputs, variable) for variable in encoder.variables}
 
-    # A patient of a rare category has the average of each indicator, which would hide two equal terms.
+    # A patient of a rare category has the average of each indicator, which would hide
+    # two equal terms, or a separation.
     indicators = np.where(np.isin(encoder.owners, list(encoder.shares)), inputs == 1, inputs)
 
     def design(variables: tuple[str, ...], inputs: Array = inputs) -> Array:
@@ -135,7 +140,8 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array, weight: Arr
         if not own
     ]
     terms = [term for term, own in zip(terms, usable[1:], strict=True) if own]
-    estimate, error, firth = _estimate(columns[:, usable], label, weight)
+    firth = _separated(design(kept, indicators)[:, usable], label, weight)
+    estimate, error = _estimate(columns[:, usable], label, weight, firth)
     notes += ["Some patients' outcomes are separated perfectly, so the estimates are Firth's."] * firth
     ratios = pd.DataFrame(
         np.exp(np.column_stack([estimate, *stats.norm.interval(0.95, estimate, error)]))[1:],

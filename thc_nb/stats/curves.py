@@ -31,12 +31,20 @@ def mean_risk(part: pd.DataFrame) -> float:
     return float(np.average(part["risk"], weights=None if part["label"].isna().any() else part["weight"]))
 
 
+def _groups(part: pd.DataFrame, edges: Array) -> Array:
+    "Each row's group. Tied risks can leave a few patients alone in one, and they join the nearest other."
+    group = np.searchsorted(edges, part["risk"])
+    sizes = pd.Series(part.index).groupby(group).nunique()
+    large = sizes.index[sizes >= max(5, sizes.mean() / 3)].to_numpy()
+    return np.asarray(np.abs(group[:, None] - large).argmin(axis=1) if len(large) else 0 * group)
+
+
 def calibration_groups(part: pd.DataFrame) -> pd.DataFrame:
     "The `predicted` and the `observed` risk of each group, with `low` and `high`."
     count = int(np.clip(part.index.nunique() // 40, 3, 10))
     edges = np.quantile(part["risk"], np.linspace(0, 1, count + 1)[1:-1])
     overlap, censored, rows = auc_interval(part)[1], part["label"].isna().any(), []
-    for _, group in part.groupby(np.searchsorted(edges, part["risk"])):
+    for _, group in part.groupby(_groups(part, edges)):
         label = group["label"].to_numpy(float)
         if censored:
             group = group.assign(weight=censoring_weights(label, group["time"].to_numpy()))

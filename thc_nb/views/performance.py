@@ -147,13 +147,13 @@ def plot_performance(
     with drawing(
         f"{outcome}{dataset.kind.named(view)}: {next(iter(models))}", synthetic, (9.4, 6.2)
     ) as figure:
-        (ranking, calibration, decision), (risks, *calls) = figure.quick_grid(2, 3)
+        (ranking, calibration, decision), (risks, *tables) = figure.quick_grid(2, 3)
         roc_panel(ranking, models)
         calibration_panel(calibration, models)
         decision_panel(decision, models)
         _risks_panel(risks, dict(list(models.items())[:2]))
-        for panel, (name, part) in zip(calls, models.items(), strict=False):
+        for panel, (name, part) in zip(tables, models.items(), strict=False):
             _confusion_panel(panel, name, part)
         if len(models) == 1:
-            calls[1].set_visible(False)
+            tables[1].set_visible(False)
     return figure
