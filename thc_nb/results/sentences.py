@@ -88,7 +88,9 @@ def _on_the_grid(analysis: Analysis) -> Iterator[str]:
     if found := analysis.recommendation:
         low, high = found.plateau
         if found.higher:
-            plateau = f"{_alphas(found.higher)} scored higher, but not clearly so in most folds"
+            plateau = (
+                f"{_alphas(found.higher)} scored higher, but in most folds not clearly, or by collapsing"
+            )
         elif low < high:
             plateau = f"the α tried from {low:g} to {high:g} do about as well"
         else:
