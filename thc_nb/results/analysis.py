@@ -257,7 +257,7 @@ class Analysis:
 
         def row(test: str, metric: str, found: Difference, poor: Sequence[bool] = ()) -> dict[str, object]:
             names = " and ".join(str(name) for name in compress((first, second), poor))
-            note = f"An AUC below chance counts as 0.5: {names}." if names else flat
+            note = f"An AUC below chance counts as 0.5: {names}. {flat}".strip() if names else flat
             return {"test": test, "metric": metric, **asdict(found), "note": note}
 
         rows, (own, rivals) = [], (self.parts(self.model(name), by) for name in (first, second))
