@@ -173,12 +173,15 @@ _REMARK = re.compile(r"[*†‡]|[^\W\d]+:( |$)")
 
 def _is_note(row: list[str], header: list[str], body: Iterable[list[str]]) -> bool:
     "Whether `row` is a remark under the table, such as `Note: …` or a lone sentence, and unlike any patient."
-    firsts = [other[0] for other in body if other is not row and any(other[1:])]
-    if len(header) < 2 or not firsts:
+    remark = _REMARK.match(row[0])
+    if len(header) < 2 or (any(row[1:]) and not remark):
         return False
-    if _REMARK.match(row[0]):
+    firsts = [other[0] for other in body if other is not row and any(other[1:])]
+    if not firsts:
+        return False
+    if remark:
         return not any(map(_REMARK.match, firsts[:-5] or firsts))
-    return not any(row[1:]) and len(row[0].split()) > max(1, *(len(first.split()) for first in firsts))
+    return len(row[0].split()) > max(1, *(len(first.split()) for first in firsts))
 
 
 def read_sheet(

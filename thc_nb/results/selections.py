@@ -80,9 +80,11 @@ class Selection:
 
     def _without_rare_names(self, text: str) -> str:
         "Selections of formats 1 and 2 had terms for categories of under five patients."
+        if self.experiment.method > 1:
+            return text
         for _, column in self.experiment.dataset.qualitative.items():
             counts = column[column != ""].map(category).value_counts()
-            for state in map(re.escape, counts.index[counts < FEW] if self.experiment.method == 1 else ()):
+            for state in map(re.escape, counts.index[counts < FEW]):
                 text = re.sub(f'(?<=.)"{state}"|^{state}(?= vs )', "a rare state", text)
         return text
 

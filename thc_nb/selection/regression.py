@@ -132,7 +132,7 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array, weight: Arr
         kept = tuple(variable for variable in kept if variable != max(p, key=p.__getitem__))
 
     terms, columns = [term for variable in kept for term in found[variable][0]], design(kept)
-    usable = _independent(design(kept, indicators))
+    usable = _independent(exact := design(kept, indicators))
     notes = [note for variable in kept for note in found[variable][1]]
     notes += [
         f'"{term.variable}": the term "{term.name}" follows from the others, and has no odds ratio.'
@@ -140,7 +140,7 @@ def select_regression(encoder: Encoder, inputs: Array, label: Array, weight: Arr
         if not own
     ]
     terms = [term for term, own in zip(terms, usable[1:], strict=True) if own]
-    firth = _separated(design(kept, indicators)[:, usable], label, weight)
+    firth = _separated(exact[:, usable], label, weight)
     estimate, error = _estimate(columns[:, usable], label, weight, firth)
     notes += ["Some patients' outcomes are separated perfectly, so the estimates are Firth's."] * firth
     ratios = pd.DataFrame(

@@ -73,7 +73,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 def claim_folder(folder: Path) -> None:
     "Make `folder` a run folder, unless that would overwrite someone else's files."
-    _content(folder)
+    _content(folder)  # refuses a later release's folder
     try:
         if folder.is_dir():
             Outputs(folder, "run").require_free(["run.json"])
