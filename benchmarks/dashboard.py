@@ -16,15 +16,16 @@ import numpy as np
 from shared import control, phantom_study
 
 import thc_nb
-from thc_nb.alphas import PAPER_GRID
-from thc_nb.store.records import Record
+from thc_nb.base.files import Record
+from thc_nb.base.values import PAPER_GRID
+from thc_nb.results.alphas import alpha_key
 
 
 def fill(folder: Path) -> None:
     experiment = thc_nb.sweep(phantom_study(folder, 434, "training.epochs = 1"), alphas=[1])[
         "recurrence"
     ].experiment
-    for name in experiment.fits("network", 1.0, 1):
+    for name in experiment.fits(alpha_key(1.0), 1):
         record = experiment.record(name)
         for alpha in PAPER_GRID:
             rng = np.random.default_rng([name.fold, round(10 * alpha)])
@@ -34,7 +35,7 @@ def fill(folder: Path) -> None:
                 if key.endswith("logit")
             }
             Record(record.note, record.arrays | arrays | {"history": rng.random((100, 3))}).write(
-                experiment.file(name._replace(alpha=alpha))
+                experiment.file(name._replace(arm=alpha_key(alpha)))
             )
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import special
 
 from thc_nb import compare_alphas
-from thc_nb.alphas import PAPER_GRID, SHANNON
+from thc_nb.base.values import PAPER_GRID, SHANNON
 
 ALPHAS, PATIENTS, FOLDS = np.array(PAPER_GRID), 435, 5
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from shared import COMMAND, control, timed_command
 
 import thc_nb
-from thc_nb.data.phantoms import write_phantoms
+from thc_nb.commands.phantoms import write_phantoms
 
 SETTINGS = """
 [training]

@@ -8,7 +8,7 @@ import pandas as pd
 from shared import changed
 
 from thc_nb import load_study, sweep
-from thc_nb.data.phantoms import write_phantoms
+from thc_nb.commands.phantoms import write_phantoms
 
 
 def main() -> None:

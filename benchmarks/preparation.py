@@ -11,9 +11,9 @@ from scipy import ndimage
 from shared import changed
 
 from thc_nb import load_study
-from thc_nb.data.cohort import read_cohort
-from thc_nb.data.phantoms import write_phantoms
-from thc_nb.errors import Problems
+from thc_nb.base.errors import Problems
+from thc_nb.commands.phantoms import write_phantoms
+from thc_nb.io.cohort import read_cohort
 
 PATIENTS, SHAPE = 16, (512, 512, 99)
 

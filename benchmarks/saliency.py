@@ -13,15 +13,13 @@ import pandas as pd
 import torch
 
 from thc_nb import sweep
-from thc_nb.data.phantoms import write_phantoms
-from thc_nb.models.network import Network
-from thc_nb.prediction.ensemble import cached_scans
-from thc_nb.prediction.explanation import held_out_members
-from thc_nb.prediction.saliency import saliency
-from thc_nb.scans.cache import cached_mask
+from thc_nb.commands.phantoms import write_phantoms
+from thc_nb.io.cache import cached_mask
+from thc_nb.prediction.explanation import held_out_members, saliency
+from thc_nb.unet import Multitask
 
 
-def scrambled(network: Network) -> Network:
+def scrambled(network: Multitask) -> Multitask:
     "The same network with each layer's weights drawn anew, at the scale that they had."
     network = deepcopy(network)
     for weights in network.parameters():
@@ -40,12 +38,12 @@ def main() -> None:
         analysis = sweep(study, alphas=[1])["recurrence"]
         for fold, (member, tested) in enumerate(held_out_members(analysis, 1), 1):
             for row in tested:
-                patient, runs = analysis.experiment.dataset.take([row]), analysis.experiment.folder
-                scan = np.load(cached_scans(patient, runs)[0])
+                patient, runs = analysis.experiment.dataset[[row]], analysis.experiment.folder
+                scan = np.load(patient.scan_files()[0])
                 mask = cached_mask(runs, *patient.patients.loc[0, ["scan", "volume"]], scan.shape)
                 inputs = member.encoder.encode(patient)
                 for weights, network in [("trained", member.network), ("random", scrambled(member.network))]:
-                    found = saliency([network], scan, [inputs], analysis.kind)
+                    found = saliency([network], scan, [inputs], analysis.endpoint)
                     rows.append(
                         [
                             weights,

@@ -13,11 +13,12 @@ import pandas as pd
 from shared import five_year_recurrence, study_of
 
 from thc_nb import compare_alphas
-from thc_nb.alphas import PAPER_GRID
+from thc_nb.base.values import PAPER_GRID
 from thc_nb.commands.planning import plan_study
-from thc_nb.data.folds import assign_folds, split_fold
+from thc_nb.cross_validation import splits
+from thc_nb.dataset import validation_rows
 from thc_nb.stats.scores import score
-from thc_nb.training.fit import fit_network
+from thc_nb.training import Network, Training
 
 COHORTS, ARMS, SWEEPS, METRICS = 10, 24, 50, ("accuracy", "auc")
 
@@ -27,10 +28,14 @@ def false_winners(cohort: int) -> dict[tuple[str, str], float]:
         study = study_of(five_year_recurrence(435, cohort), Path(name))
         experiment = plan_study(study, Path(name) / "runs").experiments["recur"]
     dataset, rows = experiment.dataset, []
-    for fold in range(1, 6):
-        split = split_fold(dataset, study.training, assign_folds(dataset, study.training, 1), 1, fold)
+    for fold, split in enumerate(splits(dataset, study.training), 1):
+        train = dataset[split.train]
+        held = validation_rows(train.patients, study.training.validation, np.random.default_rng(split.seed))
         for arm in range(ARMS):
-            logit = fit_network(experiment, split, 1, [arm, 1, fold]).arrays["test.logit"]
+            model = Training(
+                Network(), train, np.flatnonzero(~held), np.flatnonzero(held), [arm, 1, fold]
+            ).run()
+            logit = model.logits(dataset[split.test])
             scores = {
                 one: float(score(one, dataset.label[split.test], logit, logit, np.ones(len(logit))))
                 for one in METRICS

@@ -24,9 +24,8 @@ from threadpoolctl import threadpool_limits
 
 from thc_nb import select
 from thc_nb.commands.planning import plan_study
-from thc_nb.data.folds import split_once
-from thc_nb.selection.learning_set import LearningSet, validation_loss
-from thc_nb.study import Study
+from thc_nb.io.study import Study
+from thc_nb.selection import LearningSet, split_once, validation_loss
 
 
 def simulated(folder: Path, interaction: bool, patients: int = 2535) -> Study:
@@ -49,7 +48,7 @@ def simulated(folder: Path, interaction: bool, patients: int = 2535) -> Study:
 
 def throughput(study: Study, folder: Path) -> None:
     dataset = next(iter(plan_study(study, folder).selections.values())).dataset
-    learning = LearningSet.of(dataset, split_once(dataset, 0, 1), study.selection, (0, 1))
+    learning = LearningSet.of(dataset, split_once(dataset, 0, 1), study.selection)
     inputs, label, rng, rows = learning.inputs, learning.label, np.random.default_rng(0), []
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")  # scikit-learn's fits end at max_iter

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from thc_nb import load_study, read_table
-from thc_nb.data.phantoms import write_phantoms
-from thc_nb.study import Study
+from thc_nb.commands.phantoms import write_phantoms
+from thc_nb.io.study import Study
 
 COMMAND = Path(sys.executable).parent / "thc-nb"
 

@@ -17,9 +17,9 @@ from shared import phantom_study, timed_command
 from torch import Tensor, nn
 
 from thc_nb import load_results
-from thc_nb.data.encoding import Encoder
-from thc_nb.data.folds import assign_folds, split_fold
-from thc_nb.store.experiments import Experiment
+from thc_nb.cross_validation import splits
+from thc_nb.dataset import Encoder, validation_rows
+from thc_nb.runs.store import Experiment
 
 
 class Peer(nn.Module):
@@ -30,8 +30,8 @@ class Peer(nn.Module):
         self.unet = UNet(3, 1, 1, channels=widths, strides=(2, 2, 2))
         self.head = nn.Sequential(nn.Linear(widths[-1] + inputs, 32), nn.ReLU(), nn.Linear(32, 1))
         self.kept: list[Tensor] = []
-        bottom = self.unet.get_submodule("model.1.submodule.1.submodule.1.submodule")
-        bottom.register_forward_hook(lambda _, __, output: self.kept.append(output))
+        bottleneck = self.unet.get_submodule("model.1.submodule.1.submodule.1.submodule")
+        bottleneck.register_forward_hook(lambda _, __, output: self.kept.append(output))
 
     def forward(self, scans: Tensor, clinical: Tensor) -> tuple[Tensor, Tensor]:
         rebuilt = self.unet(scans)
@@ -41,26 +41,30 @@ class Peer(nn.Module):
 def peer_rate(experiment: Experiment, epochs: int) -> float:
     "Patients learned per second, on the first fold's split."
     device, dataset = "cuda" if torch.cuda.is_available() else "cpu", experiment.dataset
-    split = split_fold(dataset, experiment.training, assign_folds(dataset, experiment.training, 1), 1, 1)
+    split = next(splits(dataset, experiment.training))
+    held = validation_rows(
+        dataset[split.train].patients, experiment.training.validation, np.random.default_rng(split.seed)
+    )
+    learning, validation = split.train[~held], split.train[held]
     arrays = (
-        np.stack([np.load(file)[None] for file in experiment.scan_files()]),
-        Encoder.learn(dataset, split.learning).encode(dataset),
+        np.stack([np.load(file)[None] for file in dataset.scan_files()]),
+        Encoder.learn(dataset[learning]).encode(dataset),
         dataset.label,
     )
     scans, clinical, label = (torch.tensor(array, dtype=torch.float32, device=device) for array in arrays)
     peer = Peer(experiment.network.widths, clinical.shape[1]).to(device)
     optimiser, ends = torch.optim.Adam(peer.parameters()), []
     for _ in range(epochs + 1):
-        for rows in torch.tensor(split.learning)[torch.randperm(len(split.learning))].split(8):
+        for rows in torch.tensor(learning)[torch.randperm(len(learning))].split(8):
             logits, rebuilt = peer(batch := scans[rows], clinical[rows])
             optimiser.zero_grad()
             (F.binary_cross_entropy_with_logits(logits, label[rows]) + F.mse_loss(rebuilt, batch)).backward()
             optimiser.step()
         with torch.no_grad():
-            for rows in torch.tensor(split.validation).split(8):
+            for rows in torch.tensor(validation).split(8):
                 peer(scans[rows], clinical[rows])[0].cpu()
         ends.append(time.perf_counter())
-    return len(split.learning) * epochs / (ends[-1] - ends[0])
+    return len(learning) * epochs / (ends[-1] - ends[0])
 
 
 def product_rate(study: Path, out: Path) -> tuple[float, Experiment]:

@@ -14,7 +14,7 @@ import pandas as pd
 from shared import public_study, timed_command
 
 from thc_nb import predict, sweep
-from thc_nb.study import Study
+from thc_nb.io.study import Study
 
 
 def breast(table: pd.DataFrame, path: Path) -> Study:

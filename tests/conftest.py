@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from thc_nb.data.phantoms import write_phantoms
-from thc_nb.reports import folders
+from thc_nb.commands.phantoms import write_phantoms
+from thc_nb.reports import contents
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -43,4 +43,4 @@ def phantoms(tmp_path_factory):
 def reports_only_where_they_are_tested(request, monkeypatch):
     """Drawing a report takes longer than a small sweep."""
     if not request.node.get_closest_marker("report"):
-        monkeypatch.setattr(folders, "_write_report", lambda *_: None)
+        monkeypatch.setattr(contents, "_write_report", lambda *_: None)

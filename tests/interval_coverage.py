@@ -15,17 +15,13 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from thc_nb import compare_alphas
-from thc_nb.data.dataset import Dataset
-from thc_nb.data.encoding import Encoder
-from thc_nb.results.judging import part_of, subgroups
-from thc_nb.results.predictions import long_table
-from thc_nb.selection.regression import select_regression
+from thc_nb.dataset import Dataset, Encoder
+from thc_nb.models.regression import select_regression
+from thc_nb.results.predictions import long_table, part_of, subgroups
 from thc_nb.stats.censoring import censoring_weights, followed
-from thc_nb.stats.curves import calibration_groups
-from thc_nb.stats.intervals import adjusted_for_selection
-from thc_nb.stats.metrics import fold_scores, metric_table
+from thc_nb.stats.metrics import calibration_groups, fold_scores, metric_table
 from thc_nb.stats.paired import at_least_chance, delong, mcnemar, nadeau_bengio, patient_error
-from thc_nb.stats.scores import score
+from thc_nb.stats.scores import adjusted_for_selection, score
 
 INPUTS = np.random.default_rng(0).normal(size=(1000, 6))
 WOMAN = np.arange(1000) % 5 < 2
@@ -154,7 +150,7 @@ def of_importance(rng, fits, tests, members, dataset, risk):
 def of_odds_ratios(dataset, risk):
     rows = np.flatnonzero(dataset.analysed)
     rows, dataset = rows[: round(0.7 * len(rows))], dataset.only([*"012345"])
-    encoder, weight = Encoder.learn(dataset, rows, unit=True), censoring_weights(dataset.label, dataset.time)
+    encoder, weight = Encoder.learn(dataset[rows], unit=True), censoring_weights(dataset.label, dataset.time)
     found = select_regression(encoder, encoder.encode(dataset)[rows], dataset.label[rows], weight[rows])
     table = adjusted_for_selection(found.odds_ratios, 6, dataset.label)
     slopes = true_regression(INPUTS[:, table["variable"].to_numpy(int)], risk)[1:]

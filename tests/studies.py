@@ -6,12 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ipywidgets as widgets
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from thc_nb import Cohort
+
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
+COLUMNS = {"quantitative": ["age"], "qualitative": ["stage"]}
 ENDS = [365, 730, 1095]
 
 
@@ -91,3 +95,23 @@ def run(program, *arguments, **options):
 
 def stored_fits(folder):
     return {file: file.stat().st_mtime_ns for file in folder.glob("store/*/*.safetensors")}
+
+
+def cohort_of(table, **keys):
+    return Cohort.from_frame(
+        table.assign(relapse=table["relapse"].eq("yes")), "id", "relapse", **COLUMNS | keys
+    )
+
+
+def walk(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from walk(child)
+
+
+def control(widget, description):
+    return next(one for one in walk(widget) if getattr(one, "description", "") == description)
+
+
+def pictures(widget):
+    return [bytes(one.value) for one in walk(widget) if isinstance(one, widgets.Image)]

@@ -7,9 +7,9 @@ from scipy.special import expit
 from studies import ENDS, clinical, run, simulated, write_study
 
 from thc_nb import load_results, select, sweep
+from thc_nb.base.files import Record
 from thc_nb.prediction.model_files import load_predictors
-from thc_nb.stats.choice import choose_alpha, recommend
-from thc_nb.store.records import Record
+from thc_nb.results.alphas import choose_alpha, recommend
 
 TIMED = {"column": "relapse", "event": ["yes"], "time": "days"}
 
@@ -70,7 +70,7 @@ def test_a_regression_with_nothing_to_learn_is_at_chance_and_not_below(tmp_path)
 
 def test_beating_a_model_below_chance_shows_nothing(tmp_path):
     analysis = sweep(write_study(tmp_path, clinical(300)), alphas=[1])["relapse"]
-    for name in analysis.experiment.fits("clinical", None, 1):
+    for name in analysis.experiment.fits("clinical", 1):
         fit = Record.read(file := analysis.experiment.file(name))
         Record(fit.note, fit.arrays | {"test.logit": -fit.arrays["test.logit"]}).write(file)
     analysis = load_results(tmp_path / "runs")["relapse"]

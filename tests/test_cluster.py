@@ -8,9 +8,9 @@ from distributed import Client, LocalCluster
 from studies import run, scan_study, write_study
 
 from thc_nb import InputError, sweep
-from thc_nb.execution import executors
-from thc_nb.execution.jobs import Job, run_job
-from thc_nb.store.experiments import FitName
+from thc_nb.cross_validation import FitName
+from thc_nb.runs import workers
+from thc_nb.runs.workers import Job, run_job
 
 
 @pytest.fixture(scope="module")
@@ -49,19 +49,19 @@ def test_a_cluster_gives_the_local_results_even_if_a_worker_is_killed(client, tm
 
 
 def test_workers_that_cannot_see_the_folder_are_named_before_any_fit(client, tmp_path, monkeypatch):
-    real = executors.NamedTemporaryFile
+    real = workers.NamedTemporaryFile
 
     def unseen(**options):
         file = real(**options)
         file.name += "-on-another-disk"
         return file
 
-    monkeypatch.setattr(executors, "NamedTemporaryFile", unseen)
+    monkeypatch.setattr(workers, "NamedTemporaryFile", unseen)
     with pytest.raises(InputError, match=r"worker at tcp://127\.0\.0\.1.*cannot read and write"):
         sweep(write_study(tmp_path), scheduler=client)
     assert not list(tmp_path.rglob("*.safetensors"))
     with pytest.raises(InputError, match="cannot read and write"):  # one that joins later
-        run_job(Job(tmp_path / "absent", "key", FitName("majority", None, 1, 1)))
+        run_job(Job(tmp_path / "absent", "key", FitName("majority", 1, 1), print))
 
 
 def test_one_worker_gives_the_results_of_two(tmp_path):

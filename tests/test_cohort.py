@@ -13,13 +13,12 @@ from studies import clinical, scan_study, write_study
 
 from thc_nb import InputError, load_study
 from thc_nb.commands.planning import plan_study
-from thc_nb.data.dataset import Dataset
-from thc_nb.data.folds import assign_folds, split_fold
-from thc_nb.data.outcomes import CENSORED, read_outcome
-from thc_nb.data.tables import Sheet
-from thc_nb.scans import cache
-from thc_nb.settings import ImageSettings, TrainingSettings
-from thc_nb.study import Study
+from thc_nb.cross_validation import assign_folds, splits
+from thc_nb.dataset import Dataset, validation_rows
+from thc_nb.io import cache
+from thc_nb.io.cohort import CENSORED, read_outcome
+from thc_nb.io.study import ImageSettings, Study, TrainingSettings
+from thc_nb.io.tables import Sheet
 
 
 def plan(path, out=None):
@@ -92,13 +91,13 @@ def test_roles_never_share_a_patient_or_a_group(seed, count, group_size):
     )
     folds, tested = assign_folds(dataset, settings, 1), []
     assert (folds != assign_folds(dataset, settings, 2)).any()
-    for fold in range(1, count + 1):
-        split = split_fold(dataset, settings, folds, 1, fold)
-        assert not set(patients["group"][split.test]) & set(patients["group"][split.training])
-        assert not set(split.learning) & set(split.validation)
-        assert set(label[split.validation]) == set(label[split.learning]) == {0, 1}
+    for split in splits(dataset, settings):
+        assert not set(patients["group"][split.test]) & set(patients["group"][split.train])
+        rows = split.train[dataset.analysed[split.train]]
+        held = validation_rows(patients.iloc[rows], settings.validation, np.random.default_rng(split.seed))
+        assert set(label[rows[held]]) == set(label[rows[~held]]) == {0, 1}
         tested += split.test.tolist()
-    assert sorted(tested) == np.flatnonzero(~np.isnan(label)).tolist()
+    assert sorted(tested) == list(range(len(label)))
     assert group_size > 1 or np.ptp(np.bincount(folds[label == 1])[1:]) <= 1
 
 

@@ -12,8 +12,8 @@ from statsmodels.duration.survfunc import CumIncidenceRight
 from studies import ENDS, clinical, scan_study, simulated, write_study
 
 from thc_nb import explain, plot_performance, plot_survival, sweep
-from thc_nb.results.judging import subgroups
-from thc_nb.stats.survival import concordance, incidence
+from thc_nb.results.predictions import subgroups
+from thc_nb.stats.censoring import concordance, incidence
 
 TIMED = {"column": "relapse", "event": ["yes"], "time": "days"}
 

@@ -5,9 +5,11 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from monai.losses.focal_loss import sigmoid_focal_loss, softmax_focal_loss
 from scipy import stats
 
 from thc_nb import THCLoss, thc_entropy, thc_loss
+from thc_nb.losses import focal
 
 mpmath.mp.dps = 80
 ALPHAS = [0.05, 0.1, 0.5, 0.9, 1 - 1e-6, 1, 1 + 1e-6, 1.1, 1.5, 2, 2.3, 3.9, 5]
@@ -139,3 +141,28 @@ def test_a_module_never_changes_its_loss_between_batches():
     (loss := THCLoss(1))(logits, one_hot)
     with pytest.raises(ValueError, match="categorical=False"):
         loss(logits, several)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("shape", [(50, 3), (2, 3, 4, 4, 4)])
+def test_class_weights_and_label_maps_are_torchs(shape, reduction):
+    logits, other = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
+    weight, classes = torch.tensor([0.2, 1.0, 3.0]), other.argmax(1)
+    for target, plain in [(classes, classes), (classes[:, None].float(), classes), (other.softmax(1),) * 2]:
+        expected = F.cross_entropy(logits, plain, weight, reduction=reduction)
+        torch.testing.assert_close(THCLoss(1, reduction, weight=weight)(logits, target), expected)
+    first, mask = logits[:, :1], (other[:, :1] > 0).float()
+    expected = F.binary_cross_entropy_with_logits(first, mask, pos_weight=weight[2:], reduction=reduction)
+    torch.testing.assert_close(THCLoss(1, reduction, pos_weight=3)(first, mask), expected)
+    torch.testing.assert_close(THCLoss(1, reduction, weight=[2, 6])(first, mask), 2 * expected)
+    with pytest.raises(ValueError, match="each of the 3 classes"):
+        THCLoss(1, weight=[1, 2])(logits, classes)
+
+
+def test_the_focal_loss_is_monais():
+    logits, other = torch.randn(2, 40, 3, generator=torch.Generator().manual_seed(0))
+    event, classes = (other[:, 0] > 0).float(), other.argmax(1)
+    torch.testing.assert_close(focal(logits[:, 0], event, 1), sigmoid_focal_loss(logits[:, 0], event))
+    torch.testing.assert_close(
+        focal(logits, classes, 1), softmax_focal_loss(logits, F.one_hot(classes)).sum(1)
+    )

@@ -13,7 +13,7 @@ from sklearn.metrics import recall_score
 from studies import ROOT, clinical, scan_study, simulated, write_study
 
 from thc_nb import InputError, calculator, export, plot_performance, predict, select, sweep
-from thc_nb.store.records import Record
+from thc_nb.base.files import Record
 
 NO_OUTCOME = {"relapse": None}
 COLUMNS = {

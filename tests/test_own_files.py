@@ -12,7 +12,7 @@ from studies import ROOT, clinical, scan_study, write_study
 
 import thc_nb
 from thc_nb import InputError, export, load_results, load_study, predict, report, select, sweep
-from thc_nb.store import outputs
+from thc_nb.runs import outputs
 
 pytestmark = pytest.mark.report
 QUICK = {"runs": 1, "population": 4, "generations": 2}

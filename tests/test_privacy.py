@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from studies import clinical, scan_study, write_study
 
 from thc_nb import export, predict, select, sweep
-from thc_nb.data import description
-from thc_nb.data.dataset import Dataset
-from thc_nb.store.records import Record
+from thc_nb.base.files import Record
+from thc_nb.dataset import Dataset
+from thc_nb.results import findings
 
 
 @pytest.mark.report
@@ -37,7 +37,7 @@ def test_no_shared_file_names_a_rare_category_or_gives_it_by_subtraction(tmp_pat
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=6).filter(lambda counts: sum(counts) >= 5))
 def test_pooling_leaves_no_small_group_and_pools_no_more_than_it_must(counts):
     column = pd.DataFrame({"site": np.repeat(["", *"abcde"][: len(counts)], counts)})
-    pooled = description.with_rare_pooled(Dataset(column[[]].assign(label=0.0), column[[]], column))
+    pooled = findings.with_rare_pooled(Dataset(column[[]].assign(label=0.0), column[[]], column))
     left = pooled.qualitative["site"].value_counts()
     assert left.min() >= 5
     assert len(left) >= sum(count >= 5 for count in counts)
@@ -46,7 +46,7 @@ def test_pooling_leaves_no_small_group_and_pools_no_more_than_it_must(counts):
 def test_a_cohort_table_has_no_column_of_a_few_patients():
     numbers = pd.DataFrame({"age": [np.nan, *range(40, 69)]})
     dataset = Dataset(numbers[[]].assign(label=[1.0] * 3 + [0.0] * 27), numbers, numbers[[]])
-    table = description.cohort_table(dataset, shared=True)
+    table = findings.cohort_table(dataset, shared=True)
     assert table.columns.tolist() == ["all"] and table.loc[("age", "(missing)"), "all"] == "under 5"
 
 

@@ -16,9 +16,8 @@ from studies import run
 
 from thc_nb import InputError, check, load_study, sweep
 from thc_nb.commands.planning import plan_study
-from thc_nb.data.folds import split_once
-from thc_nb.selection.learning_set import LearningSet
-from thc_nb.selection.regression import select_regression
+from thc_nb.models.regression import select_regression
+from thc_nb.selection import LearningSet, split_once
 
 FLOWS = {  # counted from the tables with pandas, or stated with the data
     "hnscc": ("locoregional", 215, 52),
@@ -129,9 +128,10 @@ def test_the_network_keeps_up_with_scikit_learns_logistic_regression(data, tmp_p
 def test_the_regression_stays_sound_with_many_rare_and_separated_states(data, tmp_path, outcome):
     experiment = plan_study(load_study(data / "radcure"), tmp_path).selections[outcome]
     dataset, split = experiment.dataset, split_once(experiment.dataset, 0, 1)
-    learning = LearningSet.of(dataset, split, experiment.selection, (0, 1))
+    learning = LearningSet.of(dataset, split, experiment.selection)
     found = select_regression(learning.encoder, learning.inputs, learning.label, learning.weight)
-    inputs, label = learning.encoder.encode(dataset)[split.test], dataset.label[split.test]
+    tested = dataset[split.test[dataset.analysed[split.test]]]
+    inputs, label = learning.encoder.encode(tested), tested.label
     peer = LogisticRegression(max_iter=1000).fit(learning.inputs, learning.label).decision_function(inputs)
     assert roc_auc_score(label, inputs @ found.linear[:-1]) > roc_auc_score(label, peer) - 0.03
     assert found.odds_ratios[["low", "high"]].stack().between(1e-6, 1e6).all()

@@ -8,7 +8,7 @@ import ipywidgets as widgets
 import numpy as np
 import pandas as pd
 import pytest
-from studies import scan_study
+from studies import control, pictures, scan_study, walk
 
 from thc_nb import dashboard, report, select, sweep
 
@@ -75,20 +75,6 @@ def test_a_scan_is_shown_on_request_and_goes_again(results):
     assert (results.folder / "report.html").stat().st_mtime_ns == written
     assert mine.read_text() == "mine"
     mine.unlink()
-
-
-def walk(widget):
-    yield widget
-    for child in getattr(widget, "children", ()):
-        yield from walk(child)
-
-
-def control(widget, description):
-    return next(one for one in walk(widget) if getattr(one, "description", "") == description)
-
-
-def pictures(widget):
-    return [bytes(one.value) for one in walk(widget) if isinstance(one, widgets.Image)]
 
 
 def test_every_tab_draws_and_follows_its_controls(results):

@@ -16,10 +16,9 @@ from scipy.spatial.transform import Rotation
 from studies import run
 
 from thc_nb import InputError, read_mask, read_scan
-from thc_nb.scans.preparation import prepare
-from thc_nb.scans.readers import load_mask, load_scan
-from thc_nb.scans.volumes import check_hounsfield
-from thc_nb.settings import ImageSettings
+from thc_nb.io.images import load_mask, load_scan
+from thc_nb.io.study import ImageSettings
+from thc_nb.io.volumes import check_hounsfield, prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore:The value length")
 TURN = Rotation.from_euler("xyz", [15, -10, 25], degrees=True).as_matrix().T

@@ -10,7 +10,7 @@ from sklearn import metrics
 from studies import clinical, stored_fits, write_study
 
 from thc_nb import InputError, load_results, select, sweep
-from thc_nb.selection.searches import Costs, genetic, stepwise
+from thc_nb.selection import Costs, genetic, stepwise
 
 QUICK = {"runs": 2, "population": 8, "generations": 4}
 

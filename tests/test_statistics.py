@@ -9,11 +9,10 @@ from scipy.special import expit
 from sklearn import metrics
 from statsmodels.stats import contingency_tables
 
-from thc_nb.models.logistic import fit_logistic
+from thc_nb.models.baselines import fit_logistic
 from thc_nb.stats.calibration import calibrate
 from thc_nb.stats.censoring import censoring_weights
-from thc_nb.stats.curves import calibration_groups
-from thc_nb.stats.metrics import metric_table
+from thc_nb.stats.metrics import calibration_groups, metric_table
 from thc_nb.stats.paired import delong, mcnemar
 from thc_nb.stats.scores import score
 

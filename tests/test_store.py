@@ -23,23 +23,21 @@ from thc_nb import (
     reconstruct,
     sweep,
 )
-from thc_nb.execution.jobs import Job, run_job
-from thc_nb.store import experiments
-from thc_nb.store.experiments import FitName
-from thc_nb.store.manifest import FORMAT
+from thc_nb.commands.planning import plan_study
+from thc_nb.cross_validation import FitName
+from thc_nb.runs.store import FORMAT
+from thc_nb.runs.workers import run_job
 
 posix = pytest.mark.skipif(os.name != "posix", reason="signals")
 
 
-def test_a_change_never_reuses_a_fit_and_never_deletes_one(tmp_path, monkeypatch):
+def test_a_change_never_reuses_a_fit_and_never_deletes_one(tmp_path):
     first = sweep(write_study(tmp_path), alphas=[1])
     before = stored_fits(first.folder)
     table = clinical()
     table.loc[0, "age"] += 1
     assert not sweep(write_study(tmp_path, table), alphas=[1]).predictions.equals(first.predictions)
-    with monkeypatch.context() as patch:
-        patch.setattr(experiments, "METHOD", experiments.METHOD + 1)
-        sweep(write_study(tmp_path), alphas=[1])
+    sweep(write_study(tmp_path, network={"class_weights": "balanced"}), alphas=[1])
     assert len(after := stored_fits(first.folder)) == 3 * len(before)
     assert before.items() < after.items()
     assert sweep(write_study(tmp_path), alphas=[1]).predictions.equals(first.predictions)
@@ -74,8 +72,9 @@ def test_a_diverged_fit_is_reported_and_not_averaged(tmp_path):
 
 def test_a_full_disk_leaves_a_store_that_resumes(tmp_path, monkeypatch):
     first = sweep(write_study(tmp_path))
-    experiment, name = first["relapse"].experiment, FitName("clinical", None, 1, 1)
+    experiment, name = first["relapse"].experiment, FitName("clinical", 1, 1)
     experiment.file(name).unlink()
+    [job] = plan_study(load_study(tmp_path), first.folder).missing(["relapse"])
     files = set(first.folder.rglob("*"))
 
     def full(_):
@@ -83,7 +82,7 @@ def test_a_full_disk_leaves_a_store_that_resumes(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(os, "fsync", full)
-        run_job(Job(first.folder, experiment.key, name))
+        run_job(job)
     assert set(first.folder.rglob("*")) == files
     assert sweep(tmp_path).predictions.equals(first.predictions)
 

@@ -15,9 +15,9 @@ from thc_nb import (
     plot_sweep,
     reconstruct,
     sweep,
+    training,
 )
-from thc_nb.data.phantoms import write_phantoms
-from thc_nb.training import trained
+from thc_nb.commands.phantoms import write_phantoms
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_the_summary_follows_from_the_predictions(results):
     assert " ".join(summary.columns[:12]) == (
         "outcome model alpha accuracy sd p_paper better_paper p_adjusted better auc brier collapsed_folds"
     )
-    assert summary["model"].tolist() == ["network"] * 3 + ["auto", "majority", "clinical"]
+    assert summary["model"].tolist() == ["network"] * 3 + ["auto", "majority", "clinical", "boosting"]
     for row in summary.itertuples():
         own = predictions[
             (predictions["model"] == row.model) & (predictions["alpha"].eq(row.alpha) | np.isnan(row.alpha))
@@ -110,6 +110,7 @@ def test_nothing_is_learned_from_a_test_fold(tmp_path, phantoms, scans):
     table.loc[table[column] == "yes", "days"] //= 6
     changes = {
         "cohort": {"fold": "fold"},
+        "arms": {"balanced": {"class_weights": "balanced", "loss": "focal"}},
         "outcomes": {"relapse": {"column": column, "event": ["yes"], "time": "days", "horizon": 600}},
     }
     changed, in_fold = table.copy(), table["fold"] == 1
@@ -126,7 +127,7 @@ def test_nothing_is_learned_from_a_test_fold(tmp_path, phantoms, scans):
     both = found[0].merge(found[1], on=["patient", "model", "alpha", "fold"])
     tested = both[(both["fold"] == 1) & (both["patient"] != table.iloc[0, 0])]
     assert (tested["label_x"] != tested["label_y"]).any()
-    assert {"auto", "network", "majority", "clinical"} <= set(tested["model"])
+    assert {"auto", "network", "majority", "clinical", "boosting", "balanced"} <= set(tested["model"])
     for output in ("logit", "risk"):
         np.testing.assert_allclose(tested[f"{output}_x"], tested[f"{output}_y"], atol=1e-6, rtol=0)
     assert not np.allclose(*both[both["fold"] == 2][["logit_x", "logit_y"]].to_numpy().T)
@@ -186,7 +187,7 @@ def test_the_network_learns_from_images_and_not_from_noise(tmp_path, size, textu
         assert saliency_on_the_tumour(analysis) > 3
         with torch.random.fork_rng(), pytest.MonkeyPatch.context() as patch:
             torch.manual_seed(0)
-            patch.setattr(trained, "restore", lambda tensors, _: tensors["head.out"].normal_())
+            patch.setattr(training, "restore", lambda tensors, _: tensors["head.out"].normal_())
             assert saliency_on_the_tumour(analysis) < 2
 
 

@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thc_nb import InputError, read_table
-from thc_nb.data import tables
-from thc_nb.data.columns import categories, dates, numbers
-from thc_nb.data.tables import Sheet, read_sheet
+from thc_nb.io import tables
+from thc_nb.io.tables import Sheet, categories, dates, numbers, read_sheet
 
 CLEAN = pd.DataFrame(
     {

@@ -7,22 +7,22 @@ import torch
 import torch.nn.functional as F
 from studies import scan_study
 
-from thc_nb import load_study, thc_loss
+from thc_nb import Network, load_study, thc_loss
 from thc_nb.commands.planning import plan_study
-from thc_nb.data.folds import assign_folds, split_fold
-from thc_nb.models.logistic import Logistic
-from thc_nb.models.network import HIDDEN, Network
-from thc_nb.models.unet import from_blocks, pool, to_blocks
-from thc_nb.prediction.ensemble import Member
-from thc_nb.training import fit
-from thc_nb.training.learner import Learner, fast_dtype
-from thc_nb.training.replay import stepper
+from thc_nb.cross_validation import fit_and_predict, load_model, splits
+from thc_nb.models import hardware
+from thc_nb.models.baselines import Logistic
+from thc_nb.models.hardware import HARDWARE, Hardware, Replay, fast_dtype, state_of
+from thc_nb.training import Learner
+from thc_nb.unet import HIDDEN, Backbone, Multitask, from_blocks, pool, to_blocks
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def learner_and_batch(device="cpu"):
-    network = Network((8, 16, 32, 64), Logistic(np.array([[0.5]]), np.array([[0.1]]), np.ones((1, 1))))
+    network = Multitask(
+        Backbone((8, 16, 32, 64)), Logistic(np.array([[0.5]]), np.array([[0.1]]), np.ones((1, 1))), seed=0
+    )
     network.head.out.data.fill_(0.1)
     generator = torch.Generator().manual_seed(0)
     scans, clinical = torch.rand(4, 16, 16, 8, generator=generator), torch.randn(4, 1, generator=generator)
@@ -31,7 +31,7 @@ def learner_and_batch(device="cpu"):
         for one in (clinical, torch.eye(2)[[0, 1, 1, 0], None], torch.ones(4, HIDDEN), to_blocks(scans))
     ]
     network = network.to(device, memory_format=torch.channels_last_3d)
-    return Learner(network, 0.5, learning_rate=1e-3, reconstruction_weight=1, memory=8), batch
+    return Learner(network, Network(0.5, learning_rate=1e-3)), batch
 
 
 def textbook(unet, scans):
@@ -41,18 +41,20 @@ def textbook(unet, scans):
     ).relu()
     second = unet.down[1](first).relu()
     third = unet.down[2](second).relu()
-    bottom = unet.down[3](third).relu()
-    rising = unet.up2(torch.cat([unet.up3(torch.cat([bottom, third], 1)).relu(), second], 1)).relu()
+    bottleneck = unet.down[3](third).relu()
+    rising = unet.up2(torch.cat([unet.up3(torch.cat([bottleneck, third], 1)).relu(), second], 1)).relu()
     kernel = unet.up1.weight.flatten(1).T.reshape(-1, 1, 2, 2, 2)
     bias = unet.up1.bias.view(2, 2, 2).repeat(*first.shape[2:])
-    return bottom, F.conv_transpose3d(torch.cat([rising, first], 1), kernel, stride=2)[:, 0] + bias
+    return bottleneck, F.conv_transpose3d(torch.cat([rising, first], 1), kernel, stride=2)[:, 0] + bias
 
 
 def test_the_fast_step_has_the_gradient_of_the_plain_network():
     learner, (clinical, label, keep, blocks) = learner_and_batch()
-    scans, network = from_blocks(blocks), learner.network
-    bottom, rebuilt = textbook(network.unet, scans)
-    loss = thc_loss(network.head(pool(bottom), clinical), label[:, 0, 1], 0.5) + F.mse_loss(rebuilt, scans)
+    scans, network = from_blocks(blocks), learner.live
+    bottleneck, rebuilt = textbook(network.backbone, scans)
+    loss = thc_loss(network.head(pool(bottleneck), clinical), label[:, 0, 1], 0.5) + F.mse_loss(
+        rebuilt, scans
+    )
     loss.backward()
     torch.nn.utils.clip_grad_norm_(learner.weights, 1)
     expected = [weights.grad.clone() for weights in learner.weights]
@@ -68,15 +70,16 @@ def test_mixed_precision_has_the_gradient_of_single_precision(shape):
     blocks, gradients = to_blocks(torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))), []
     for dtype in (torch.float32, fast_dtype(torch.device("cpu"), shape)):
         learner, (clinical, label, keep, _) = learner_and_batch()
-        learner.network.head.out.data.zero_()  # the reconstruction alone reaches every convolution
+        learner.live.head.out.data.zero_()  # the reconstruction alone reaches every convolution
         learner.step(clinical[:2], label[:2], keep[:2], blocks.to(dtype))
-        gradients.append([weights.grad for weights in learner.network.unet.parameters()])
+        gradients.append([weights.grad for weights in learner.live.backbone.parameters()])
     assert max((one - other).norm() / one.norm() for one, other in zip(*gradients, strict=True)) < 0.25
 
 
 def test_a_step_reads_nothing_back_from_its_device():
     # Meta tensors have no values, so any synchronisation, or a stray tensor on the processor, raises.
     learner, batch = learner_and_batch("meta")
+    state_of(learner)  # as before a graph is recorded
     learner.step(*batch)
     assert all(weights.grad.is_meta for weights in learner.weights)
 
@@ -89,12 +92,16 @@ def setting(tmp_path_factory, phantoms):
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield (
-        experiment,
-        split_fold(
-            experiment.dataset, study.training, assign_folds(experiment.dataset, study.training, 1), 1, 1
-        ),
+        Network(2.3, **study.arm_keys()),
+        next(splits(experiment.dataset, study.training)),
+        experiment.dataset,
     )
     torch.set_num_threads(threads)
+
+
+def fit_on(setting, **means):
+    with HARDWARE.set(Hardware(**means)):
+        return fit_and_predict(*setting)
 
 
 def assert_same(one, other):
@@ -103,31 +110,28 @@ def assert_same(one, other):
 
 
 def test_a_stored_network_is_standardised_on_its_learning_patients_and_within_a_limit(setting):
-    experiment, split = setting
-    record = fit.fit_network(experiment, split, 1, [0])
-    member = Member(record, experiment.network.widths, experiment.dataset.kind)
-    learning = experiment.dataset.take(split.learning)
-    features, stored = member.features(learning, experiment.folder), record.part("weights")
+    arm, split, dataset = setting
+    record = fit_on(setting)
+    member = load_model(record, dataset.endpoint)
+    learning = dataset[np.setdiff1d(split.train, record.arrays["validation.row"])]
+    features, stored = member.features(learning), record.part("weights")
     for name, expected in [("mean", features.mean(axis=0)), ("var", features.var(axis=0))]:
         np.testing.assert_allclose(stored[f"head.standardise.running_{name}"], expected, rtol=1e-3, atol=1e-6)
     far, farther = (member.outputs(learning, features + by)[0] for by in (1e3, 1e6))
     np.testing.assert_array_equal(far, farther)
-    fewer = fit.fit_network(experiment, replace(split, test=split.test[:2]), 1, [0])
+    fewer = fit_and_predict(arm, replace(split, test=split.test[:2]), dataset)
     np.testing.assert_equal(fewer.part("weights"), stored)
 
 
 def test_the_number_of_cores_changes_no_bit(setting, monkeypatch):
-    monkeypatch.setattr(fit, "piece_size", lambda *_: 2)
+    monkeypatch.setattr(hardware, "piece_size", lambda *_: 2)
     with ThreadPoolExecutor(3, initializer=torch.set_num_threads, initargs=(1,)) as threads:
-        assert_same(
-            fit.fit_network(*setting, 2.3, [0]),
-            fit.fit_network(*setting, 2.3, [0], fit.Workplace(each=threads.map)),
-        )
+        assert_same(fit_on(setting), fit_on(setting, each=threads.map))
 
 
 def test_a_fit_resumes_from_any_step_bit_for_bit(setting, tmp_path, monkeypatch):
-    whole, steps, resumed = fit.fit_network(*setting, 2.3, [0]), [], None
-    monkeypatch.setattr(fit, "SAVE_EVERY", 0)
+    whole, steps, resumed = fit_on(setting), [], None
+    monkeypatch.setattr(hardware, "SAVE_EVERY", 0)
 
     def die(epoch, share):
         steps.append(epoch)
@@ -135,9 +139,7 @@ def test_a_fit_resumes_from_any_step_bit_for_bit(setting, tmp_path, monkeypatch)
 
     while resumed is None:
         try:
-            resumed = fit.fit_network(
-                *setting, 2.3, [0], fit.Workplace(checkpoint=tmp_path / "checkpoint", report=die)
-            )
+            resumed = fit_on(setting, checkpoint=tmp_path / "checkpoint", report=die)
         except KeyboardInterrupt:
             assert len(steps) < 100
     assert len(steps) == 2 * len(whole.arrays["history"])  # each step was made once
@@ -147,18 +149,28 @@ def test_a_fit_resumes_from_any_step_bit_for_bit(setting, tmp_path, monkeypatch)
 @gpu
 def test_replaying_a_graph_equals_stepping():
     (eager, batch), (replayed, _) = learner_and_batch("cuda"), learner_and_batch("cuda")
-    step = stepper(replayed)
+    step = Replay(replayed)
     for shift in range(4):
         inputs = [one.roll(shift, 0) for one in batch]
         eager.step(*inputs)
         step(*inputs)
-    torch.testing.assert_close(replayed.state(), eager.state(), atol=5e-3, rtol=1e-2)
+    torch.testing.assert_close(state_of(replayed), state_of(eager), atol=5e-3, rtol=1e-2)
 
 
 @gpu
-def test_a_fit_on_the_gpu_is_close_to_one_on_the_processor(setting):
-    on_cpu, on_gpu = (
-        fit.fit_network(*setting, 1, [0], fit.Workplace(torch.device(kind))) for kind in ("cpu", "cuda")
-    )
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"loss": "focal", "class_weights": "balanced", "reconstruction_weight": 0},
+        {
+            "loss": lambda logits, target: (logits.sigmoid() - target) ** 2 * len(target.tolist()) / 8
+        },  # reads back
+        {"encoder": lambda channels: torch.nn.Conv3d(channels, 4, 3)},
+    ],
+)
+def test_a_fit_on_the_gpu_is_close_to_one_on_the_processor(setting, keys):
+    setting = Network(epochs=8, **keys), *setting[1:]
+    on_cpu, on_gpu = (fit_on(setting, device=torch.device(kind)) for kind in ("cpu", "cuda"))
     assert not on_gpu.note["diverged"]
     np.testing.assert_allclose(on_gpu.arrays["history"][:3], on_cpu.arrays["history"][:3], atol=0.05)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from thc_nb import InputError, compare_alphas
-from thc_nb.alphas import PAPER_GRID
+from thc_nb.base.values import PAPER_GRID
 
 
 def tidy(scores, alphas=PAPER_GRID, **columns):

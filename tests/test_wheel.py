@@ -16,7 +16,7 @@ from browser import server
 from studies import ROOT, run
 
 from thc_nb import load_results
-from thc_nb.data.phantoms import write_phantoms
+from thc_nb.commands.phantoms import write_phantoms
 
 pty = pytest.importorskip("pty")
 
