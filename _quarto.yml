@@ -11,7 +11,16 @@ website:
     contents:
       - index.ipynb
       - tutorial.ipynb
-      - 02_losses.ipynb
+      - guides/own_ideas.ipynb
+      - section: The seven chapters
+        contents:
+          - 01_losses.ipynb
+          - 02_dataset.ipynb
+          - 03_unet.ipynb
+          - 04_training.ipynb
+          - 05_cross_validation.ipynb
+          - 06_verdict.ipynb
+          - 07_selection.ipynb
       - section: Studies
         contents:
           - studies/paper.ipynb

@@ -119,6 +119,7 @@ def take_pictures(runs):
         with explorer(runs.parent, page):
             for title in [
                 "Over α",
+                "Arms",
                 "Against Shannon",
                 "Training",
                 "Slices",

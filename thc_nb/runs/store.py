@@ -260,7 +260,7 @@ def upgraded(record: Record) -> Record:
         record.note | {"kind": "network", "widths": widths or None, "own_encoder_shape": None}, arrays
     )
 
-# %% ../../nbs/runs/02_store.ipynb #f3f3911e
+# %% ../../nbs/runs/02_store.ipynb #e0c8bc7d
 FORMAT = 4
 
 
