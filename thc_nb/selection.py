@@ -20,7 +20,7 @@ from .base.errors import InputError
 from .base.files import Array, Record, prefixed
 from .base.values import SHANNON
 from .cross_validation import Split
-from .dataset import Dataset, Encoder, hold_out, validation_rows
+from .dataset import BY_GROUP, Dataset, Encoder, hold_out, validation_rows
 from .io.study import SelectionSettings
 from .models.baselines import Linear, LogisticArm, Model
 from .models.perceptrons import Perceptron, Perceptrons, fit_perceptrons, losses
@@ -31,7 +31,7 @@ from .stats.scores import average
 # %% ../nbs/07_selection.ipynb #0baec999
 def split_once(dataset: Dataset, seed: int, repeat: int) -> Split:
     "The learning and the test set of a selection."
-    tested = hold_out(dataset.patients, 0.3, np.random.default_rng([seed, repeat]), ["group"] * 20)
+    tested = hold_out(dataset.patients, 0.3, np.random.default_rng([seed, repeat]), BY_GROUP)
     if min((dataset.label[side] == value).sum() for side in (tested, ~tested) for value in (0, 1)) < 3:
         raise InputError(
             "The patients cannot be split 70 to 30 with three events and three non-events on each side. "
@@ -55,7 +55,7 @@ class LearningSet:
     def of(cls, dataset: Dataset, split: Split, settings: SelectionSettings) -> Self:
         train = dataset[split.train]
         labelled, weight = train[train.analysed], train.targets[train.analysed].sum(axis=(1, 2))
-        encoder = Encoder.learn(labelled, unit=True)
+        encoder = Encoder.learn(labelled, volume=False, unit=True)
         return cls(
             labelled.patients,
             encoder,
@@ -96,7 +96,7 @@ class LearningSet:
         )
 
     def loss(self, logits: Array, rows: Array) -> Array:
-        "Each network's mean cross-entropy on `rows`, with censoring weights."
+        "Each network's mean loss on `rows`, with censoring weights."
         return average(losses(logits, self.label[rows], self.settings.alpha)[0].T, self.weight[rows])
 
 # %% ../nbs/07_selection.ipynb #27208861

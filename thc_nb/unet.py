@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .base.errors import InputError
-from .dataset import Dataset, Encoder, hold_out
+from .dataset import BY_GROUP, Dataset, Encoder, hold_out
 from .models.baselines import Logistic
 
 # %% ../nbs/03_unet.ipynb #98ce2671
@@ -246,6 +246,6 @@ class Patients(torch.utils.data.Dataset[dict[str, Any]]):
 
     def split(self, test: float = 0.2, seed: int = 0) -> tuple[Patients, Patients]:
         "Training and test patients, stratified and by whole groups. The encoding is learned from the former."
-        held = hold_out(self.dataset.patients, test, np.random.default_rng(seed), ["group"] * 20)
+        held = hold_out(self.dataset.patients, test, np.random.default_rng(seed), BY_GROUP)
         train = Patients(self.dataset[~held])
         return train, Patients(self.dataset[held], train.encoder)
