@@ -311,6 +311,17 @@ def test_predictions_from_elsewhere_in_any_order():
         thc_nb.importance(results)
 
 
+def test_ones_own_rows_join_the_toolkits_and_a_copied_logit_does_not_outrank_them():
+    table = clinical().assign(id=range(120), pair=np.arange(120) // 2, wait=pd.Timedelta(days=1))
+    results = cross_validate(cohort_of(table, group="pair"), {"a": "clinical", "b": "boosting"}, workers=1)
+    ours = results.predictions
+    pd.testing.assert_frame_equal(evaluate(ours).summary, results.summary)
+    copied = ours.query("model == 'a'").assign(model="copied", risk=np.random.default_rng(0).random(120))
+    bare = copied[["patient", "fold", "label", "risk"]].astype({"patient": int}).assign(model="bare")
+    auc = evaluate(pd.concat([ours, copied, bare])).summary.set_index("model")["auc"]
+    assert auc["copied"] == auc["bare"] < auc["a"] - 0.1
+
+
 def test_equal_arms_seldom_have_a_winner():
     wins = [
         evaluate(own_predictions(seed, **dict.fromkeys("abcde", 1))).summary["better"].any()
@@ -330,6 +341,7 @@ def test_equal_arms_seldom_have_a_winner():
         (lambda rows: rows.assign(label=rows["model"] == "a"), "label differs"),
         (lambda rows: rows.assign(label="yes"), "not 0 or 1"),
         (lambda rows: rows.assign(fold=1), "two or more"),
+        (lambda rows: rows.assign(group=rows["patient"] // 2), "spans several folds"),
     ],
 )
 def test_predictions_that_cannot_be_paired_are_refused(spoil, message):

@@ -4,8 +4,9 @@ import importlib
 import shutil
 import sys
 import threading
-from functools import partial
+from functools import partial, wraps
 
+import loky
 import nbformat
 import numpy as np
 import pytest
@@ -128,6 +129,32 @@ def test_an_edited_module_reaches_workers_that_have_run_the_old_one(tmp_path, mo
     assert not found[0].equals(found[1])
 
 
+@pytest.mark.parametrize(
+    "body", ["return mine.inner.error(a, b)", "from mine import inner; return inner.error(a, b)"]
+)
+def test_code_in_a_bare_folder_or_imported_while_it_runs_is_never_stale(tmp_path, monkeypatch, body):
+    name, found = f"mine{len(body)}", []
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    loky.get_reusable_executor().shutdown()  # workers take their path when they start
+    (tmp_path / name).mkdir()
+    for error in ("(a - b) ** 2", "(a + b - 1) ** 2"):
+        (tmp_path / name / "inner.py").write_text(f"def error(a, b): return {error}")
+        importlib.reload(importlib.import_module(f"{name}.inner"))
+        exec(
+            f"import mine.inner\ndef loss(a, b): {body}".replace("mine", name),
+            names := {"__name__": "__main__"},
+        )
+        arms = {"mine": Network(loss=names["loss"], epochs=3)}
+        found.append(cross_validate(cohort_of(clinical()), arms, folds=2, out=tmp_path / "runs", workers=2))
+    assert not found[0].predictions.equals(found[1].predictions)
+
+
+def test_a_borrowed_name_hides_no_code():
+    one, other = (wraps(F.mse_loss)(loss) for loss in (lambda a, b: a - b, lambda a, b: a + b))
+    assert CodeDigest(one).fingerprint != CodeDigest(other).fingerprint
+
+
 def test_a_loss_added_to_the_package_needs_one_module_and_an_edit_of_it_trains_anew(tmp_path):
     losses = shutil.copytree(ROOT / "thc_nb", tmp_path / "thc_nb") / "losses.py"
     write_study(tmp_path, arms={"mine": {"loss": "brier"}}, training={"alphas": [], "folds": 2})
@@ -185,6 +212,8 @@ def test_own_encoders_give_the_same_fits_on_any_worker_and_are_explained(scans):
         "map": Network(encoder=feature_map, epochs=3),
         "vector": Network(encoder=lambda channels: nn.Sequential(nn.Flatten(), nn.Linear(2048, 5)), epochs=3),
     }
+    pretrained = feature_map(1)
+    arms["shared"] = Network(encoder=lambda _: pretrained, epochs=3)  # no fold may train it for the next
     state = torch.get_rng_state()
     here, there = (cross_validate(scans, arms, folds=2, workers=workers) for workers in (1, 2))
     assert here.predictions.equals(there.predictions) and torch.equal(torch.get_rng_state(), state)
@@ -192,7 +221,7 @@ def test_own_encoders_give_the_same_fits_on_any_worker_and_are_explained(scans):
         found = explain(there, "SYN-003", name)
         assert found.risk.item() == pytest.approx(rows["risk"].item(), abs=1e-5)
         assert found.scan.rebuilt is None and found.scan.saliency.max() > 0
-    with pytest.raises(InputError, match="new Module"):
+    with pytest.raises(InputError, match="make a new Module"):
         Network(encoder=feature_map(1))
 
 

@@ -65,6 +65,8 @@ def _one_hot(target: Tensor, logits: Tensor) -> Tensor:
     label_map = target.shape == logits[:, :1].shape
     if target.is_floating_point() and (not label_map or (target.is_cpu and target.frac().any())):
         raise InputError("A categorical target must hold class indices, not floats.")
+    if target.is_cpu and not torch.equal(target, target.clamp(0, logits.shape[1] - 1)):
+        raise InputError(f"Class indices must lie from 0 to {logits.shape[1] - 1}. There is no ignore_index.")
     return torch.zeros_like(logits).scatter_(1, (target if label_map else target[:, None]).long(), 1)
 
 

@@ -45,7 +45,7 @@ class Network(ArmSettings):
             require_loss(self.loss)
         elif self.alpha != SHANNON:
             raise InputError("alpha is for the built-in losses. Give it to your own loss, or leave it out.")
-        if hasattr(self.encoder, "state_dict"):  # a Module would carry its weights from one fold to the next
+        if hasattr(self.encoder, "state_dict"):
             raise InputError(
                 "encoder must make a new Module, as in encoder=lambda channels: MyNet(channels)."
             )
@@ -267,7 +267,8 @@ def _backbone(
     layout: Mapping[str, Any], make_encoder: Callable[..., Any] | None
 ) -> Backbone | OwnBackbone | None:
     if layout["own_encoder_shape"] and make_encoder:
-        return OwnBackbone(make_encoder(1), layout["own_encoder_shape"])
+        module = deepcopy(make_encoder(1))  # the same Module each time would carry one fold into the next
+        return OwnBackbone(module, layout["own_encoder_shape"])
     return Backbone(layout["widths"]) if layout["widths"] else None
 
 

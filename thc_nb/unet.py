@@ -247,5 +247,9 @@ class Patients(torch.utils.data.Dataset[dict[str, Any]]):
     def split(self, test: float = 0.2, seed: int = 0) -> tuple[Patients, Patients]:
         "Training and test patients, stratified and by whole groups. The encoding is learned from the former."
         held = hold_out(self.dataset.patients, test, np.random.default_rng(seed), BY_GROUP)
+        if not (0 < test < 1 and 0 < held.mean() < 1):
+            raise InputError(
+                f"A share of {test} cannot be held out. Give one between 0 and 1, and enough groups."
+            )
         train = Patients(self.dataset[~held])
         return train, Patients(self.dataset[held], train.encoder)

@@ -90,10 +90,11 @@ def _as_arm(name: object, given: Any) -> Arm:
         return given
     if isinstance(given, str) and given in BASELINES:
         return BASELINES[given]
-    if isinstance(given, BaseEstimator) and is_classifier(given):
+    scores = hasattr(given, "predict_proba") or hasattr(given, "decision_function")
+    if isinstance(given, BaseEstimator) and is_classifier(given) and scores:
         return ClassifierArm(clone(given))
     raise InputError(
-        f'The arm "{name}" is {given!r}. Give a Network(), a scikit-learn classifier, '
+        f'The arm "{name}" is {given!r}. Give a Network(), a scikit-learn classifier that gives scores, '
         f"or the name of a baseline: {quoted(BASELINES)}."
     )
 

@@ -6,7 +6,6 @@
 __all__ = ['CENSORED', 'read_outcome', 'Cohort', 'read_cohort']
 
 # %% ../../nbs/io/06_cohort.ipynb #825d0129
-import os
 import shutil
 import tempfile
 import weakref
@@ -157,28 +156,24 @@ class Cohort:
     ) -> Cohort:
         "The cohort in a DataFrame. It is read and checked as a study file's table is."
         keys = (
-            {"column": outcome, "event": [1, True], "no_event": [0, False]}
-            if isinstance(outcome, str)
-            else outcome
+            outcome
+            if isinstance(outcome, Mapping)
+            else {"column": str(outcome), "event": [1, True], "no_event": [0, False]}
         )
-        settings = {
-            "table": "DataFrame",
-            "id": id,
-            "roi": roi,
-            "group": group,
-            "fold": fold,
-            "scans": scans and os.fspath(scans),
-            "masks": masks and os.fspath(masks),
-            "quantitative": quantitative if isinstance(quantitative, str) else list(quantitative),
-            "qualitative": qualitative if isinstance(qualitative, str) else list(qualitative),
-        }
+        named = {"id": id, "roi": roi, "group": group, "fold": fold, "scans": scans, "masks": masks}
+        settings: dict[str, object] = {key: str(name) for key, name in named.items() if name is not None}
+        for key, names in [("quantitative", quantitative), ("qualitative", qualitative)]:
+            settings[key] = (
+                [] if names is None else names if isinstance(names, str) else list(map(str, names))
+            )
+        settings["table"] = "DataFrame"
         with complaining("Cohort.from_frame"):
             outcomes = {str(keys.get("column", "outcome")): keys}
             study = Study.model_validate(
                 {"cohort": settings, "outcomes": outcomes, "images": {"shape": shape}, "synthetic": synthetic}
             )
         folder = Path(cache).expanduser().absolute() if cache else _TemporaryFolder.new() if scans else Path()
-        cohort = read_cohort(study, folder, problems := Problems(), sheet=sheet_of(frame, id))
+        cohort = read_cohort(study, folder, problems := Problems(), sheet=sheet_of(frame, str(id)))
         problems.stop_on_errors()
         return cohort
 

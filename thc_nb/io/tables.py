@@ -252,7 +252,10 @@ def sheet_of(frame: pd.DataFrame, id: str) -> Sheet:
     if frame.empty:
         raise InputError("The DataFrame is empty.")
     cells = frame.astype(object).map(lambda cell: tidy(_as_text(cell))).mask(frame.isna(), "").astype(object)
-    numeric = {name: column.astype(float) for name, column in frame.select_dtypes(["number", "bool"]).items()}
+    numeric = {
+        name: column.astype(float)
+        for name, column in frame.select_dtypes(["number", "bool"], "timedelta").items()
+    }
     return Sheet(
         "DataFrame",
         cells,

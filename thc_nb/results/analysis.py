@@ -269,6 +269,8 @@ class Analysis:
     def predictions(self, name: str) -> pd.DataFrame:
         "An arm's predictions for the patients who are scored, with its `labels`."
         table = self.tables[name][self.dataset.analysed[self.tables[name].index]].assign(**self.labels(name))
+        if not self.dataset.patients["group"].is_unique:
+            table["group"] = self.dataset.patients["group"]
         return table[list(dict.fromkeys(["patient", *self.labels(name), *table]))]
 
     def paper_table(self) -> pd.DataFrame:

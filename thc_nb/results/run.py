@@ -251,7 +251,11 @@ def _evaluated(outcome: str, rows: pd.DataFrame, control: str, metric: str) -> A
             f'The control "{control}" is not among the models. {suggest(control, rows["model"])}'
         )
     _refuse(rows[rows.duplicated(["model", "repeat", "patient"])], "there are two predictions in one repeat")
-    for column in ("label", "weight", "group"):
+    _refuse(
+        rows[rows.groupby(["model", "repeat", "group"])["fold"].transform("nunique") > 1],
+        "their group spans several folds",
+    )
+    for column in ("label", "weight"):
         _refuse(
             rows[rows.groupby("patient")[column].transform("nunique") > 1],
             f"the {column} differs between rows",
@@ -285,6 +289,29 @@ def _evaluated(outcome: str, rows: pd.DataFrame, control: str, metric: str) -> A
     )
 
 
+def _completed(rows: pd.DataFrame) -> pd.DataFrame:
+    "With what the rows of some models lack, as when two tables have been concatenated."
+    rows = rows.reindex(columns=rows.columns.union(["outcome", "repeat", "weight", "group", "logit"]))
+    if rows["outcome"].nunique() < 2:
+        rows["outcome"] = next(iter(rows["outcome"].dropna()), "outcome")
+    for column in ("patient", "model", "fold", "outcome"):
+        _refuse(rows[rows[column].isna()], f"the {column} is blank")
+    rows = rows.astype({"patient": str, "model": str, "outcome": str})
+    known = rows.groupby(["outcome", "patient"])[["weight", "group"]].transform("first").astype(object)
+    return rows.assign(
+        repeat=pd.factorize(rows["repeat"].fillna(1), sort=True)[0] + 1,
+        weight=rows["weight"].fillna(known["weight"]).fillna(1),
+        group=known["group"].fillna(rows["patient"]).astype(str),
+    )
+
+
+def _logits(fit: pd.DataFrame) -> pd.Series:
+    "A fit's own logits if they rank its patients as its risks do, and otherwise those of the risks."
+    ranked = fit.sort_values(["logit", "risk"], ascending=[True, False])["risk"]
+    agree = fit["logit"].notna().all() and ranked.diff().min() > -1e-9 and ranked.nunique() > 1
+    return (fit["logit"] if agree else logit(fit["risk"])).clip(-750, 750)
+
+
 def evaluate(
     predictions: pd.DataFrame,  # `patient, model, fold, label, risk`; optionally `repeat, weight, group`
     control: str | None = None,  # the model that the others are compared with; by default the first
@@ -299,16 +326,7 @@ def evaluate(
         raise InputError(f'There is no metric "{metric}". {suggest(metric, METRICS)}')
     if predictions.empty:
         raise InputError("The predictions have no rows.")
-    defaults = {"repeat": 1, "weight": 1.0, "group": predictions["patient"], "outcome": "outcome"}
-    rows = predictions.assign(
-        **{name: value for name, value in defaults.items() if name not in predictions}
-    ).reset_index(drop=True)
-    keys = ["patient", "model", "fold", "repeat", "group", "outcome"]
-    _refuse(rows[rows[keys].isna().any(axis=1)], f"one of {', '.join(keys)} is blank")
-    rows = rows.astype(
-        {name: object if name in keys[:5:2] else str for name in keys if name != "repeat"}
-    ).infer_objects()
-    rows["repeat"] = pd.factorize(rows["repeat"], sort=True)[0] + 1
+    rows = _completed(predictions.reset_index(drop=True))
     numbers = (
         rows.filter(["label", "risk", "weight", "logit"]).apply(pd.to_numeric, errors="coerce").astype(float)
     )
@@ -316,10 +334,11 @@ def evaluate(
     _refuse(rows[~rows["label"].isin([0, 1])], "the label is not 0 or 1")
     _refuse(rows[~rows["risk"].between(0, 1)], "the risk is not a probability, from 0 to 1")
     _refuse(rows[~rows["weight"].between(0, np.inf, "neither")], "the weight is not a number above 0")
-    rows["logit"] = rows.get("logit", rows["risk"] * np.nan).fillna(logit(rows["risk"])).clip(-750, 750)
+
     if "alpha" in rows:  # a sweep's own table calls each of its α "network"
         swept = rows["model"].eq("network") & rows["alpha"].notna()
         rows.loc[swept, "model"] = rows["alpha"][swept].map(alpha_name).astype(str)
+    rows["logit"] = pd.concat(_logits(fit) for _, fit in rows.groupby(["outcome", "model", "repeat", "fold"]))
     control = rows["model"].iloc[0] if control is None else str(control)
     analyses = [_evaluated(name, own, control, metric) for name, own in rows.groupby("outcome", sort=False)]
     sizes = {found.outcome: (len(found.dataset), int(found.dataset.label.sum())) for found in analyses}

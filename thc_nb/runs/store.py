@@ -67,8 +67,11 @@ def _is_installed(module: ModuleType) -> bool:
         site.getusersitepackages(),
         *thc_nb.__path__,
     ]
-    file = getattr(module, "__file__", None)
-    return module.__name__ != "__main__" and (not file or any(map(Path(file).is_relative_to, libraries)))
+    places = filter(None, [vars(module).get("__file__"), *vars(module).get("__path__", ())])
+    inside = (
+        any(map(Path(place).is_relative_to, libraries)) for place in places if Path(place).is_absolute()
+    )
+    return module.__name__ != "__main__" and all(inside)
 
 
 def _names(code: CodeType) -> Iterator[tuple[str, str]]:
@@ -88,11 +91,12 @@ class CodeDigest(pickle.Pickler):
         self.fast = True  # or the bytes would depend on which equal strings are one object
         self.seen: dict[int, tuple[int, object]] = {}
         self.modules: set[ModuleType] = set()  # the user's own
+        self.followed = True
         try:
             self.dump(thing)
-            self.fingerprint = fingerprint(content.getvalue())
         except Exception:  # a user's objects may raise anything
-            self.fingerprint = secrets.token_hex(12)
+            self.followed = False
+        self.fingerprint = fingerprint(content.getvalue()) if self.followed else secrets.token_hex(12)
 
     def persistent_id(self, thing: Any) -> object:
         if isinstance(thing, set | frozenset):
@@ -109,7 +113,9 @@ class CodeDigest(pickle.Pickler):
 
     def _definition(self, thing: Any) -> object:
         module, name = inspect.getmodule(thing), getattr(thing, "__qualname__", "")
-        if module and _is_installed(module) and "<" not in name:
+        # A function may have borrowed its name, as `functools.wraps` does.
+        named = not isinstance(thing, FunctionType) or getattr(module, name, None) is thing
+        if module and _is_installed(module) and named and "<" not in name:
             return (
                 module.__name__,
                 name,
@@ -129,10 +135,10 @@ class CodeDigest(pickle.Pickler):
             return getattr(thing, "__bases__", ()), {
                 key: value for key, value in members.items() if "__annotate" not in key
             }
-        used = [
-            importlib.import_module(name) if how == "IMPORT_NAME" else thing.__globals__.get(name)
-            for how, name in _names(thing.__code__)
-        ]
+        names = list(_names(thing.__code__))
+        imported = [importlib.import_module(name) for how, name in names if how == "IMPORT_NAME"]
+        self.followed &= all(map(_is_installed, imported))
+        used = [*imported, *(thing.__globals__.get(name) for how, name in names if how != "IMPORT_NAME")]
         closure = [cell.cell_contents for cell in thing.__closure__ or ()]
         return thing.__code__, thing.__defaults__, thing.__kwdefaults__, vars(thing), closure, used
 

@@ -292,23 +292,24 @@ def cluster_workers(scheduler: str | Client, folder: Path) -> Iterator[Workers]:
         yield Workers(executor)
 
 # %% ../../nbs/runs/03_workers.ipynb #15f326d1
-def _packed(job: Job) -> bytes:
-    modules = CodeDigest(job.fit).modules - {
-        sys.modules[name] for name in cloudpickle.list_registry_pickle_by_value()
-    }
+def _packed(job: Job) -> tuple[bytes, set[str]]:
+    "The job, and the names of the user's packages."
+    modules, registered = CodeDigest(job.fit).modules, cloudpickle.list_registry_pickle_by_value()
     with ExitStack() as stack:
-        for module in modules:
+        for module in (module for module in modules if module.__name__ not in registered):
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            return bytes(cloudpickle.dumps(job))
+            return cloudpickle.dumps(job), {module.__name__.partition(".")[0] for module in modules}
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"An arm cannot be sent to a worker ({error}). With workers=1 it runs in this process."
             ) from None
 
 
-def _run_packed(job: bytes) -> bool:
+def _run_packed(job: bytes, packages: set[str]) -> bool:
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        del sys.modules[name]  # an earlier job may have imported an earlier version
     return run_job(pickle.loads(job))
 
 
@@ -327,7 +328,7 @@ def run_jobs(jobs: list[Job], workers: Workers) -> None:
         while jobs:
             threads = [max(1, workers.cores // min(workers.count, left)) for left in range(len(jobs), 0, -1)]
             pending = {
-                workers.executor.submit(_run_packed, _packed(replace(job, threads=count))): job
+                workers.executor.submit(_run_packed, *_packed(replace(job, threads=count))): job
                 for job, count in zip(jobs, threads, strict=True)
             }
             jobs = []
