@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['SOURCES']
 
-# %% ../nbs/commands/07_package.ipynb #196b3e89
-from importlib.resources import files
+# %% ../nbs/commands/07_package.ipynb #fd216ef4
+from importlib.util import find_spec
 from pathlib import Path
 from types import LazyImportType
 
@@ -59,5 +59,6 @@ lazy from .unet import UNet as UNet
 __version__ = "0.4.0"
 __all__ = [name for name, value in globals().items() if isinstance(value, LazyImportType)]
 
-# %% ../nbs/commands/07_package.ipynb #8c17c5f3
-SOURCES = {file: file.read_bytes() for file in Path(str(files("thc_nb"))).rglob("*.py")}
+# %% ../nbs/commands/07_package.ipynb #c1e33237
+_FOLDER = Path(getattr(find_spec("thc_nb"), "origin", "")).parent
+SOURCES = {file: file.read_bytes() for file in _FOLDER.rglob("*.py")}

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
-from tqdm.auto import tqdm
+lazy from tqdm.auto import tqdm
 
 # %% ../../nbs/base/00_errors.ipynb #3dfc16ef
 class InputError(ValueError):

@@ -19,9 +19,9 @@ lazy from IPython.display import Markdown, display
 from ..base.errors import InputError, notify, suggest
 from ..base.files import write_atomically
 from ..base.values import readings, valid_alpha
-from .phantoms import synthetic_study
 from ..io.study import StrPath, Study, load_study
 from ..io.tables import Sheet, read_sheet
+lazy from .phantoms import synthetic_study
 
 # %% ../../nbs/commands/04_notebook.ipynb #6ab636c0
 def _toml(text: str) -> str:

@@ -9,6 +9,7 @@ __all__ = ['as_csv', 'as_latex', 'Page']
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from html import escape
 
 import pandas as pd
@@ -23,7 +24,7 @@ def _inert(cell: object) -> object:
 
 def as_csv(table: pd.DataFrame) -> str:
     "CSV in which text that a spreadsheet would compute starts with an apostrophe."
-    table = table.apply(lambda column: column.map(_inert) if column.dtype.kind == "O" else column)
+    table = table.apply(lambda column: column.map(cache(_inert)) if column.dtype.kind == "O" else column)
     return str(table.rename(columns=_inert).to_csv(index=False, lineterminator="\n"))
 
 # %% ../../nbs/reports/00_page.ipynb #fbaa5ccc
