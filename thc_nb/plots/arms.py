@@ -17,7 +17,20 @@ from matplotlib.ticker import MaxNLocator
 
 from ..base.errors import InputError
 from ..base.values import SHANNON
-from .style import BLUE, BROWN, COLOURS, GREEN, GREY, ORANGE, PURPLE, RED, Plot, drawing, short
+from thc_nb.plots.style import (
+    BLUE,
+    BROWN,
+    COLOURS,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    RED,
+    SKY,
+    Plot,
+    drawing,
+    short,
+)
 from ..results.alphas import Sweep
 from ..results.analysis import Analysis
 from ..results.run import Results, analysis_of
@@ -53,7 +66,7 @@ def plot_arms(analysis: Analysis | Results, metric: str | None = None) -> Plot:
             p = "p < 0.001" if arm.p_adjusted < 0.001 else f"p = {arm.p_adjusted:.3f}"
             gains.text(1.02, place, p, transform=gains.get_yaxis_transform(), va="center")
         gains.axvline(0, color="black", linewidth=0.8)
-        gains.set(xlabel="gain, with bounds and one-sided p that allow for all the arms")
+        gains.set(xlabel="gain, with adjusted bounds and one-sided p")
     return figure
 
 # %% ../../nbs/plots/01_arms.ipynb #e203d860
@@ -63,7 +76,7 @@ _BASELINES = {
     "volume": (PURPLE, "-."),
     "clinical+volume": (BROWN, (0, (6, 2))),
     "cox": (ORANGE, (0, (3, 1, 1, 1))),
-    "boosting": (RED, (0, (1, 1, 4, 1))),
+    "boosting": (SKY, (0, (1, 1, 4, 1))),
 }
 _SMALLEST_P = 1e-4
 

@@ -105,7 +105,7 @@ def _arms(page: Page, results: Results, analysis: Analysis, images: bool, with_i
         f"Means over folds. p_adjusted and better judge the {METRICS[analysis.metric]}, "
         "and allow for the number of arms."
     )
-    caption += " p_paper and better_paper follow the paper's rule." if isinstance(analysis, Sweep) else ""
+    caption += "" if analysis.arms else " p_paper and better_paper follow the paper's rule."
     page.table(f"summary-{name}", analysis.summary, caption, results.finding(analysis.outcome).table)
     if not analysis.comparable:
         return

@@ -33,16 +33,14 @@ def _readable(analysis: Analysis) -> pd.DataFrame:
     paper = (
         ["accuracy_paper"] if np.isnan(analysis.dataset.label).any() else []
     )  # otherwise it is the accuracy
-    paper = [*paper, "p_paper", "better_paper"] if isinstance(analysis, Sweep) else []
-    gains = ["gain", "gain_low", "gain_high"] if analysis.arms else []
+    tests = ["gain", "gain_low", "gain_high"] if analysis.arms else [*paper, "p_paper", "better_paper"]
     ranking = ["concordance"] if analysis.endpoint.intervals else []
     table = summary[
         [
             *analysis.labels(""),
             "accuracy",
             "sd",
-            *paper,
-            *gains,
+            *tests,
             "p_adjusted",
             "better",
             "auc",
