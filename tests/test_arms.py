@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -347,3 +348,12 @@ def test_equal_arms_seldom_have_a_winner():
 def test_predictions_that_cannot_be_paired_are_refused(spoil, message):
     with pytest.raises(InputError, match=message):
         evaluate(spoil(own_predictions(a=1, b=1)))
+
+
+def test_at_a_high_alpha_the_proper_score_gives_risks_where_thc_collapses():
+    table = clinical(1500)
+    table = table[(table["relapse"] == "no") | (table.index % 3 == 0)]
+    arms = {loss: Network(3.1, loss=loss, epochs=30, patience=0) for loss in ("thc", "tsallis_score")}
+    rows = cross_validate(cohort_of(table), arms, folds=2).predictions
+    uncalibrated = expit(rows["logit"]).groupby(rows["model"]).mean() - rows["label"].mean()
+    assert uncalibrated["thc"] < -0.1 and abs(uncalibrated["tsallis_score"]) < 0.04

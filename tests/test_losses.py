@@ -9,7 +9,7 @@ from monai.losses.focal_loss import sigmoid_focal_loss, softmax_focal_loss
 from scipy import stats
 
 from thc_nb import THCLoss, thc_entropy, thc_loss
-from thc_nb.losses import focal
+from thc_nb.losses import focal, tsallis_score
 
 mpmath.mp.dps = 80
 ALPHAS = [0.05, 0.1, 0.5, 0.9, 1 - 1e-6, 1, 1 + 1e-6, 1.1, 1.5, 2, 2.3, 3.9, 5]
@@ -166,3 +166,23 @@ def test_the_focal_loss_is_monais():
     torch.testing.assert_close(
         focal(logits, classes, 1), softmax_focal_loss(logits, F.one_hot(classes)).sum(1)
     )
+
+
+@given(st.floats(0.1, 3.9), st.lists(st.floats(0.05, 1), min_size=2, max_size=4))
+def test_the_tsallis_score_is_least_at_the_true_risks_where_it_is_the_entropy(alpha, odds):
+    risks = torch.tensor(odds, dtype=torch.float64) / sum(odds)
+    logits, classes = risks.log().requires_grad_(), torch.arange(len(odds))
+
+    def expected(logits):
+        return risks @ tsallis_score(logits.expand(len(odds), -1), classes, alpha)
+
+    assert expected(logits).item() == pytest.approx(thc_entropy(risks, alpha).item(), abs=1e-8)
+    assert torch.autograd.grad(expected(logits), logits)[0].abs().max() < 1e-8
+    assert expected(logits + 0.5 * classes) > expected(logits)
+
+
+def test_the_tsallis_score_is_shannons_at_1_and_briers_at_2():
+    logits, event = torch.linspace(-30, 30, 21), (torch.arange(21) % 2).float()
+    shannon = F.binary_cross_entropy_with_logits(logits, event, reduction="none")
+    torch.testing.assert_close(tsallis_score(logits, event, 1), shannon)
+    torch.testing.assert_close(tsallis_score(logits, event, 2), 2 * (logits.sigmoid() - event) ** 2)
