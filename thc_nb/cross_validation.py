@@ -66,9 +66,8 @@ def assign_folds(dataset: Dataset, settings: TrainingSettings, repeat: int) -> A
     )
     folds = np.zeros(len(patients), int)
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "The least populated class"
-        )  # a handful of censored patients is fine
+        # A handful of censored patients is fine.
+        warnings.filterwarnings("ignore", "The least populated class")
         for fold, (_, rows) in enumerate(
             splitter.split(folds, np.nan_to_num(dataset.label, nan=2), groups), 1
         ):

@@ -110,9 +110,8 @@ _FRAMES = ("patients", "quantitative", "qualitative")
 class Dataset:
     "The labelled and the censored patients of one outcome."
 
-    patients: (
-        pd.DataFrame
-    )  # patient, group, label and time; if the study has them, fold, scan, extent, volume
+    # Patient, group, label and time; if the study has them, fold, scan, extent, volume.
+    patients: pd.DataFrame
     quantitative: pd.DataFrame  # floats, NaN if missing
     qualitative: pd.DataFrame  # text, blank if missing
     endpoint: Endpoint = field(default_factory=Endpoint)

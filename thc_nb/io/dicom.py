@@ -227,9 +227,8 @@ def fill_contours(contours: list[Array], scan: Volume) -> Array:
     contours = [apply_affine(frame, points) for points in contours]
     to_frame, everything = frame @ scan.affine, np.concatenate(contours)
     levels = np.array([points[:, 0].mean() for points in contours])
-    depths = np.sort(levels)[
-        np.diff(np.sort(levels), prepend=-np.inf) > 0.05
-    ]  # one for each plane, despite rounding
+    # One for each plane, despite rounding.
+    depths = np.sort(levels)[np.diff(np.sort(levels), prepend=-np.inf) > 0.05]
     plane_of = np.searchsorted(depths, levels, side="right") - 1
     starts, stops = _reach(depths, np.abs(to_frame[0, :3]).max())
     for plane, (start, stop) in enumerate(zip(starts, stops, strict=True)):

@@ -44,9 +44,8 @@ class Sheet:
     cells: pd.DataFrame
     id: str | None = None  # the column that names the patients
     missing: frozenset[str] = MISSING
-    numeric: Mapping[str, pd.Series] = field(
-        default_factory=dict
-    )  # columns that came as numbers, not as text
+    # Columns that came as numbers, not as text.
+    numeric: Mapping[str, pd.Series] = field(default_factory=dict)
 
     def _headers(self, name: str) -> list[str]:
         exact = [header for header in self.cells if header == tidy(name)]

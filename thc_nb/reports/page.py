@@ -91,9 +91,10 @@ class Page:
         if table.empty:
             return
         shown = table if shown is None else shown
+        # A long heading may wrap.
         headed = as_text(shown).rename(
             columns=lambda name: str(name).replace("_", "_\u200b").replace("+", "+\u200b")
-        )  # may wrap
+        )
         self.body.append(f"<figure><figcaption>{escape(caption)}</figcaption>{table_html(headed)}</figure>")
         self.files[f"tables/{name}.csv"] = as_csv(table).encode()
         self.files[f"tables/{name}.tex"] = as_latex(shown).encode()

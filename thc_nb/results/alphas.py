@@ -85,9 +85,8 @@ def recommend(
     merits: Array,  # `(alpha, repeat, fold)`: validation scores
 ) -> Recommendation:
     "One α for the whole cohort, and the range that does about as well."
-    place = list(alphas).index(
-        min(max(median_low(choices), SHANNON), median_high(choices))
-    )  # nearest Shannon
+    # Of two medians, the one nearer Shannon.
+    place = list(alphas).index(min(max(median_low(choices), SHANNON), median_high(choices)))
     means, error = merits.mean(axis=(1, 2)), merits[place].std(ddof=1) / np.sqrt(merits.shape[2])
     apart = np.flatnonzero(np.abs(means - means[place]) > error + 1e-12)
     first = int(apart[apart < place].max(initial=-1)) + 1

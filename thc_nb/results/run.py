@@ -30,24 +30,12 @@ from ..stats.scores import METRICS
 def _readable(analysis: Analysis) -> pd.DataFrame:
     "The columns of the summary that are worth a reader's first look."
     summary = analysis.summary
-    paper = (
-        ["accuracy_paper"] if np.isnan(analysis.dataset.label).any() else []
-    )  # otherwise it is the accuracy
+    # Without censoring, the paper's accuracy is the accuracy.
+    paper = ["accuracy_paper"] if np.isnan(analysis.dataset.label).any() else []
     tests = ["gain", "gain_low", "gain_high"] if analysis.arms else [*paper, "p_paper", "better_paper"]
     ranking = ["concordance"] if analysis.endpoint.intervals else []
-    table = summary[
-        [
-            *analysis.labels(""),
-            "accuracy",
-            "sd",
-            *tests,
-            "p_adjusted",
-            "better",
-            "auc",
-            "brier",
-            *ranking,
-        ]
-    ].copy()
+    columns = [*analysis.labels(""), "accuracy", "sd", *tests, "p_adjusted", "better", "auc", "brier"]
+    table = summary[columns + ranking].copy()
     for column in table.filter(like="better"):
         table[column] = summary[column].where(summary["p_adjusted"].notna())
     table["collapsed"] = (
