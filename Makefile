@@ -16,7 +16,7 @@ test: setup
 # nbdev would try to install a missing Quarto with sudo. Several Quartos at once fight over one cache.
 docs: setup
 	@command -v quarto >/dev/null || { echo "The site needs Quarto: https://quarto.org"; exit 1; }
-	$(BIN)/nbdev-docs --n-workers 1
+	PYTHONPATH=$(CURDIR)/nbs $(BIN)/nbdev-docs --n-workers 1
 	$(BIN)/python nbs/_finish_site.py
 
 setup: .venv/installed

@@ -94,9 +94,8 @@ class Learner:
         norm = nn.utils.clip_grad_norm_(self.weights, GRADIENT_LIMIT)
         self.optimiser.step()
         self.update_average()
-        with (
-            torch.no_grad()
-        ):  # clipping turns an overflowing gradient into none, which must count as diverging
+        # Clipping turns an overflowing gradient into none, which must count as diverging.
+        with torch.no_grad():
             self.losses[0] += prediction.where(norm.isfinite(), math.nan)
             self.losses[1] += reconstruction
 
