@@ -101,7 +101,7 @@ def test_a_sweeps_figures_agree(swept, outcome):
         np.testing.assert_allclose(curve.get_ydata(), summary.dropna(subset="alpha")[metric])
     last = metrics.query("model == 'network'").groupby("metric")["estimate"].last()
     ranking, *_, confusion, _ = plot_performance(analysis, 1).axes
-    assert ranking.get_legend().texts[0].get_text() == f"Shannon: {last['auc']:.3f}"
+    assert ranking.get_legend().texts[0].get_text().strip() == f"Shannon: {last['auc']:.3f}"
     for cell, metric in [(0, "specificity"), (3, "sensitivity")]:
         assert confusion.texts[cell].get_text().endswith(f"({last[metric]:.0%})")
     assert f"its AUC is {summary.query('model == "auto"')['auc'].item():.3f}" in terminal

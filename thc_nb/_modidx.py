@@ -1157,6 +1157,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'thc_nb.runs.store.Manifest.write': ('runs/store.html#manifest.write', 'thc_nb/runs/store.py'),
                                    'thc_nb.runs.store.NamedArm': ('runs/store.html#namedarm', 'thc_nb/runs/store.py'),
                                    'thc_nb.runs.store._content': ('runs/store.html#_content', 'thc_nb/runs/store.py'),
+                                   'thc_nb.runs.store._installed_in': ('runs/store.html#_installed_in', 'thc_nb/runs/store.py'),
                                    'thc_nb.runs.store._is_installed': ('runs/store.html#_is_installed', 'thc_nb/runs/store.py'),
                                    'thc_nb.runs.store._names': ('runs/store.html#_names', 'thc_nb/runs/store.py'),
                                    'thc_nb.runs.store._set_aside': ('runs/store.html#_set_aside', 'thc_nb/runs/store.py'),

@@ -133,9 +133,8 @@ def cross_validate(
     ):
         require_room(folder := Path(place), SWEEP_TABLES)
         plan = plan_study(study, folder, cohort=cohort, arms=named, control=control)
-        for file in (
-            cohort.folder.glob("cache/*/*") if study.cohort.scans else ()
-        ):  # workers read the run folder
+        # Workers read the scans from the run folder.
+        for file in cohort.folder.glob("cache/*/*") if study.cohort.scans else ():
             if not (copy := folder / file.relative_to(cohort.folder)).exists():
                 write_atomically(copy, file.read_bytes())
         run_plan(plan, plan.missing(study.outcomes), workers, scheduler)

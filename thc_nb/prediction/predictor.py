@@ -256,9 +256,8 @@ def _predictor(results: Results, outcome: str, alpha: float | None, model: str |
         experiment, fit = results[outcome].experiment, records[model][0]
     everyone, analysed = experiment.dataset, np.flatnonzero(experiment.dataset.analysed)
     main = load_model(records[model][0], everyone.endpoint)
-    if not (
-        main.sees_scans or main.encoder.volume
-    ):  # it needs no scan, and so leaves behind the baselines that do
+    # A model that needs no scan leaves behind the baselines that do.
+    if not (main.sees_scans or main.encoder.volume):
         everyone = replace(everyone, patients=everyone.patients[["patient"]])
         records = {name: fits for name, fits in records.items() if not fits[0].note["encoder"]["volume"]}
     dataset, own = everyone[analysed], main.encoder.variables

@@ -283,11 +283,11 @@ def _completed(rows: pd.DataFrame) -> pd.DataFrame:
     for column in ("patient", "model", "fold", "outcome"):
         _refuse(rows[rows[column].isna()], f"the {column} is blank")
     rows = rows.astype({"patient": str, "model": str, "outcome": str})
-    known = rows.groupby(["outcome", "patient"])[["weight", "group"]].transform("first").astype(object)
+    known = rows.groupby(["outcome", "patient"])[["weight", "group"]].transform("first")
     return rows.assign(
         repeat=pd.factorize(rows["repeat"].fillna(1), sort=True)[0] + 1,
-        weight=rows["weight"].fillna(known["weight"]).fillna(1),
-        group=known["group"].fillna(rows["patient"]).astype(str),
+        weight=rows["weight"].where(rows["weight"].notna(), known["weight"]).fillna(1),
+        group=known["group"].astype(str).where(known["group"].notna(), rows["patient"]),
     )
 
 

@@ -15,6 +15,7 @@ import inspect
 import io
 import json
 import pickle
+import re
 import secrets
 import site
 import sys
@@ -23,6 +24,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from importlib.metadata import distributions
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Self
@@ -59,19 +61,23 @@ def toolkit_fingerprint(modules: Iterable[str]) -> str:
             raise InputError(f"{file} has changed since thc_nb was imported. Restart Python, or the kernel.")
     return fingerprint([_syntax(thc_nb.SOURCES[file]) for file in files])
 
-# %% ../../nbs/runs/02_store.ipynb #1c3d8ff0
+# %% ../../nbs/runs/02_store.ipynb #b047ce55
+@cache
+def _installed_in(folder: str) -> set[Path]:
+    "The packages and modules that pip has put in a folder of the path."
+    records = [found.read_text("RECORD") or "" for found in distributions(path=[folder])]
+    return {Path(folder, name) for record in records for name in set(re.findall(r"(?m)^\w[\w.]*", record))}
+
+
 def _is_installed(module: ModuleType) -> bool:
-    libraries = [
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        *thc_nb.__path__,
-    ]
-    places = filter(None, [vars(module).get("__file__"), *vars(module).get("__path__", ())])
-    inside = (
-        any(map(Path(place).is_relative_to, libraries)) for place in places if Path(place).is_absolute()
-    )
-    return module.__name__ != "__main__" and all(inside)
+    libraries = {*map(Path, [sysconfig.get_path("stdlib"), *site.getsitepackages(), *thc_nb.__path__])}
+
+    def inside(place: Path) -> bool:
+        around = {place, *place.parents}
+        return bool(around & libraries) or any(around & _installed_in(folder) for folder in sys.path)
+
+    places = map(Path, filter(None, [vars(module).get("__file__"), *vars(module).get("__path__", ())]))
+    return module.__name__ != "__main__" and all(inside(place) for place in places if place.is_absolute())
 
 
 def _names(code: CodeType) -> Iterator[tuple[str, str]]:
