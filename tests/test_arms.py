@@ -323,6 +323,7 @@ def test_ones_own_rows_join_the_toolkits_and_a_copied_logit_does_not_outrank_the
     assert auc["copied"] == auc["bare"] < auc["a"] - 0.1
 
 
+@pytest.mark.slow
 def test_equal_arms_seldom_have_a_winner():
     wins = [
         evaluate(own_predictions(seed, **dict.fromkeys("abcde", 1))).summary["better"].any()

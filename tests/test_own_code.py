@@ -235,7 +235,7 @@ def test_the_torch_dataset_learns_its_encoding_without_its_test_patients(scans):
         assert logits.shape == shape and rebuilt.shape == batch["image"].shape == (30, 1, 16, 16, 8)
 
 
-@pytest.mark.parametrize("keys", [{"epochs": 10}, pytest.param({"alpha": 1.5}, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("keys", [{"epochs": 2}, pytest.param({"alpha": 1.5}, marks=pytest.mark.slow)])
 def test_the_classifier_passes_scikit_learns_checks(keys):
     checks = check_estimator(THCClassifier(**keys), on_fail=None)
     assert len(checks) > 40

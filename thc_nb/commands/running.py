@@ -60,14 +60,16 @@ def check_workers(workers: int | None, scheduler: Scheduler) -> None:
         raise InputError(f"workers is {workers!r}. Give a whole number from 1 up, or a scheduler instead.")
 
 
-def run_plan(plan: Plan, jobs: list[Job], workers: int | None = None, scheduler: Scheduler = None) -> None:
-    "Record the plan, and run some of its jobs."
+def run_plan(
+    plan: Plan, jobs: list[Job], workers: int | None = None, scheduler: Scheduler = None, before: int = 0
+) -> None:
+    "Record the plan, and run some of its jobs. The workers of the `before` jobs just run are kept."
     plan.save()
     if not jobs or workers == 1:
         return run_here(jobs)
     count = workers or default_workers(plan.worker_memory, any(job.sees_scans for job in jobs))
     with (
-        local_workers(min(count, len(jobs)))
+        local_workers(min(count, max(before, len(jobs))))
         if scheduler is None
         else cluster_workers(scheduler, plan.folder) as running
     ):
@@ -227,7 +229,7 @@ def run_selections(
                 )
             )
     run_plan(plan, jobs, workers, scheduler)
-    jobs = []
+    searches, jobs = len(jobs), []
     for experiment, split in splits:
         if plan.lacks(experiment, name := selection_fit(settings, split.seed[1])):
             chosen = [
@@ -244,7 +246,7 @@ def run_selections(
                 )
             )
     if jobs:
-        run_plan(plan, jobs, workers, scheduler)
+        run_plan(plan, jobs, workers, scheduler, before=searches)
 
 
 def select(
