@@ -31,6 +31,7 @@ lazy from .io.tables import read_table as read_table
 lazy from .losses import THCLoss as THCLoss
 lazy from .losses import thc_entropy as thc_entropy
 lazy from .losses import thc_loss as thc_loss
+lazy from .models.own_loop import UNet as UNet
 lazy from .plots.arms import plot_arms as plot_arms
 lazy from .plots.arms import plot_history as plot_history
 lazy from .plots.arms import plot_sweep as plot_sweep
@@ -53,10 +54,9 @@ lazy from .results.run import Results as Results
 lazy from .results.run import evaluate as evaluate
 lazy from .results.run import load_results as load_results
 lazy from .training import Network as Network
-lazy from .unet import UNet as UNet
 
 # %% ../nbs/commands/07_package.ipynb #7cebf1f5
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [name for name, value in globals().items() if isinstance(value, LazyImportType)]
 
 # %% ../nbs/commands/07_package.ipynb #c1e33237

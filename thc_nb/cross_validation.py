@@ -21,7 +21,7 @@ from .dataset import Dataset, Endpoint
 from .io.study import TrainingSettings
 from .models.baselines import Cox, CoxArm, Linear, LogisticArm, Model
 from .models.classifiers import BoostingArm, Classified, Trees
-from .training import FittedNetwork
+from .models.networks import FittedNetwork
 lazy from .models.perceptrons import Perceptron
 
 # %% ../nbs/05_cross_validation.ipynb #99290d5a
@@ -36,6 +36,8 @@ BASELINES: dict[str, Arm] = {
     "clinical": LogisticArm(volume=False),
     "volume": LogisticArm(clinical=False),
     "clinical+volume": LogisticArm(),
+    "radiomics": LogisticArm(clinical=False, measures=True),
+    "clinical+radiomics": LogisticArm(measures=True),
     "cox": CoxArm(),
     "boosting": BoostingArm(),
 }
@@ -48,6 +50,8 @@ def baselines_for(dataset: Dataset) -> list[str]:
         "clinical": clinical,
         "volume": masks,
         "clinical+volume": clinical and masks,
+        "radiomics": bool(dataset.measures),
+        "clinical+radiomics": clinical and bool(dataset.measures),
         "boosting": clinical or masks,
     }
     needs["cox"] = (clinical or masks) and bool(dataset.endpoint.intervals)

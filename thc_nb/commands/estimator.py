@@ -21,23 +21,25 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ..base.errors import InputError
 from ..base.files import Array
 from ..dataset import Dataset, Endpoint
-from ..training import FittedNetwork, Network
+from ..models.networks import FittedNetwork
+from ..training import Network
 
 # %% ../../nbs/commands/05_estimator.ipynb #25c53891
 class THCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    "A network with one hidden layer, trained with the Tsallis–Havrda–Charvat loss."
+    "The network for tables, trained with the Tsallis–Havrda–Charvat loss."
 
     def __init__(
         self,
         alpha: float = 1.0,  # above 0; 1 gives Shannon's cross-entropy
         *,
+        preset: str = "default",  # or "paper". It decides what is left as None
         loss: str | Callable[..., Any] = "thc",
         class_weights: str = "none",
-        epochs: int = 100,
-        patience: int = 15,
-        validation: float = 0.2,
+        epochs: int | None = None,
+        patience: int | None = None,
+        validation: float | None = None,
         batch_size: int | None = None,
-        learning_rate: float = 0.003,
+        learning_rate: float | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.alpha, self.loss, self.class_weights, self.random_state = (
@@ -47,7 +49,7 @@ class THCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             random_state,
         )
         self.epochs, self.patience, self.validation = epochs, patience, validation
-        self.batch_size, self.learning_rate = batch_size, learning_rate
+        self.preset, self.batch_size, self.learning_rate = preset, batch_size, learning_rate
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

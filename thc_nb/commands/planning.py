@@ -56,14 +56,15 @@ def _describe(arm: Arm, usual: Network) -> str:
 def _check_arm(arm: Arm, dataset: Dataset, study: Study) -> None:
     present = {"clinical": dataset.has_clinical, "scan": dataset.has_scans, "measures": dataset.has_masks}
     if isinstance(arm, Network):
-        if not any(present[name] for name in arm.inputs):
+        recipe = arm.recipe_for(dataset)
+        if not any(present[name] for name in recipe.inputs):
             raise InputError(
-                f"has the inputs {quoted(arm.inputs)}, "
+                f"has the inputs {quoted(recipe.inputs)}, "
                 f"and the cohort has only {quoted(compress(present, present.values()))}."
             )
-        if arm.encoder and not (dataset.has_scans and "scan" in arm.inputs):
+        if arm.encoder and not arm.sees_scans(dataset):
             raise InputError("has an encoder, and no scan to give it.")
-        if study.training.metric == "brier" and not arm.validation:
+        if study.training.metric == "brier" and not recipe.validation:
             raise InputError("has no validation patients, and so no risks for a Brier score.")
     elif isinstance(arm, ClassifierArm) and not (dataset.has_clinical or dataset.has_masks):
         raise InputError("takes the clinical columns and the tumour's volume, and the cohort has neither.")
@@ -117,8 +118,10 @@ class Plan:
     def worker_memory(self) -> float:
         "About how many bytes a worker needs: the libraries, and the activations of one batch."
         study = self.study
-        voxels = math.prod(study.images.shape) * (study.training.batch_size or 8) if study.cohort.scans else 0
-        return 0.55e9 + voxels * (20 + 5 * study.network.widths[0])
+        voxels = (
+            math.prod(study.images.shape) * (study.training.batch_size or 16) if study.cohort.scans else 0
+        )
+        return 0.55e9 + voxels * (40 + 5 * study.network.widths[0])
 
     def save(self) -> None:
         "Leave in the run folder what workers and readers need."
@@ -146,7 +149,7 @@ class Plan:
             for name, fit in cross_validation(dataset, arms, self.study.training):
                 if self.lacks(experiment, name):
                     arm = arms[name.arm]
-                    sees_scans = isinstance(arm, Network) and "scan" in arm.inputs and dataset.has_scans
+                    sees_scans = isinstance(arm, Network) and arm.sees_scans(dataset)
                     jobs.append(
                         Job(self.folder, experiment.key, name, fit, isinstance(arm, Network), sees_scans)
                     )
@@ -187,6 +190,7 @@ def plan_study(
     claim_folder(folder)
     problems = Problems()
     cohort = replace(cohort, study=study) if cohort else read_cohort(study, folder, problems)
+    study = cohort.study  # with its patterns spelt out
     sound = check_cohort(cohort, problems, wanted)
     for warning in problems.warnings:
         first, _, names = warning.partition("\n")

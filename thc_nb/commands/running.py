@@ -259,14 +259,18 @@ def select(
 ) -> Results:
     "Select variables, compare networks with logistic regression, and return the run folder's results."
     study = load_study(study)
-    outcomes, count = study.outcome_names(outcome), len(study.cohort.quantitative + study.cohort.qualitative)
+    outcomes = study.outcome_names(outcome)
     check_workers(workers, scheduler)
-    if not 0 < count <= MAX_VARIABLES:
+    require_room(study.run_folder(out), SELECTION_TABLES)
+    plan = plan_study(study, study.run_folder(out), outcome)
+    if (
+        not 0
+        < (count := len(plan.study.cohort.quantitative + plan.study.cohort.qualitative))
+        <= MAX_VARIABLES
+    ):
         raise InputError(
             f"{study.path.name} lists {count} clinical columns, and a selection takes 1 to {MAX_VARIABLES}."
         )
-    require_room(study.run_folder(out), SELECTION_TABLES)
-    plan = plan_study(study, study.run_folder(out), outcome)
     if others := [name for name in outcomes if name not in plan.selections]:
         message = (
             "A selection needs a yes-or-no outcome, without intervals or classes. "

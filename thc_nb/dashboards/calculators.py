@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from html import escape
 from pathlib import Path
 
@@ -55,7 +54,9 @@ def _patient(card: Card, values: Mapping[str, str], files: Mapping[str, str], fo
         entry = Cache(folder, card.images, files.get("ROI") or card.roi).entry(
             paths["Scan"], paths.get("Mask")
         )
-        patients = patients.join(pd.DataFrame([asdict(entry)]).dropna(axis=1))
+        patients = patients.join(
+            pd.DataFrame([entry.columns()]).drop(columns=[] if card.masks else ["volume", "depth"])
+        )
         require_tumours_in_view(patients.assign(patient="this patient"))
     numbers = {
         name: [_number(name, typed, card.missing)] for name, typed in values.items() if name in card.ranges

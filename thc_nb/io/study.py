@@ -11,6 +11,7 @@ __all__ = ['Names', 'Values', 'Positive', 'Side', 'Width', 'Alpha', 'Metric', 'I
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from graphlib import CycleError, TopologicalSorter
 from os import PathLike
 from pathlib import Path
@@ -29,6 +30,7 @@ from pydantic import (
 )
 
 from ..base.errors import InputError, Problems, quoted, suggest
+from ..base.presets import ON_SCANS, ON_TABLES, PAPER, Recipe
 from ..base.values import PAPER_GRID, SHANNON, valid_alpha
 lazy from ..losses import LOSSES
 
@@ -115,6 +117,12 @@ class OutcomeSettings(Section):
     any_of: Names = ()
 
     @property
+    def columns(self) -> list[str]:
+        "The columns that give the outcome away."
+        times = [self.time.event, self.time.last_seen] if isinstance(self.time, Dates) else [self.time]
+        return [column for column in (self.column, *times) if column]
+
+    @property
     def ends(self) -> tuple[float, ...]:
         "The times by which the event is counted."
         return self.intervals or ((self.horizon,) if self.horizon else ())
@@ -156,48 +164,69 @@ class ImageSettings(Section):
     shape: tuple[Side, Side, Side] = (128, 128, 64)
     window: Annotated[tuple[float, float], AfterValidator(_rising)] = (-1000.0, 400.0)
     field_of_view: tuple[Positive, Positive, Positive] = (128.0, 128.0, 128.0)
+    crop: bool | None = None  # whether to take the field of view around the mask, and not the whole scan
 
 
 Input = Literal["clinical", "scan", "measures"]
 
 
 class NetworkSettings(Section):
-    "The network: its size, its inputs, and its loss."
+    "The network: its size, its inputs, its loss, and our additions to the paper. None is the preset's value."
 
+    preset: Literal["default", "paper"] = "default"
     widths: tuple[Width, Width, Width, Width] = (8, 16, 32, 64)
     reconstruction_weight: float = Field(1.0, ge=0)
     loss: str = "thc"
     class_weights: Literal["none", "balanced"] = "none"
-    inputs: Annotated[tuple[Input, ...], BeforeValidator(_listed), Field(min_length=1)] = (
-        "clinical",
-        "scan",
-        "measures",
-    )
+    inputs: Annotated[tuple[Input, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    hidden: (
+        Annotated[tuple[Width, ...], BeforeValidator(_listed), Field(min_length=1, max_length=8)] | None
+    ) = None
+    soft_tissue: bool | None = None
+    mask: bool | None = None
+    regions: bool | None = None
+    normalise: bool | None = None
+    warm_start: bool | None = None
+    rejoin: bool | None = None
+    augmentation: bool | None = None
+    one_cycle: bool | None = None
+    averaging: bool | None = None
+    dropout: float | None = Field(None, ge=0, lt=1)
+    weight_decay: float | None = Field(None, ge=0)
+    clipping: float | None = Field(None, ge=0)
 
 
 class FitSettings(Section):
-    "How long and how fast one fit is trained."
+    "How long and how fast one fit is trained. None is the preset's value."
 
-    epochs: int = Field(100, ge=1)
-    patience: int = Field(15, ge=0)
-    validation: float = Field(0.2, ge=0, le=0.5)
+    epochs: int | None = Field(None, ge=1)
+    patience: int | None = Field(None, ge=0)
+    validation: float | None = Field(None, ge=0, le=0.5)
     batch_size: int | None = Field(None, ge=2)
-    learning_rate: Positive = 0.003
+    learning_rate: Positive | None = None
     mixed_precision: bool = True
-
-    @model_validator(mode="after")
-    def _can_stop(self) -> Self:
-        if self.patience and not self.validation:
-            raise ValueError(
-                "Early stopping needs validation patients. With validation = 0, set patience = 0."
-            )
-        return self
 
 
 class ArmSettings(NetworkSettings, FitSettings):
     "All that decides how a network is fitted."
 
     alpha: Alpha = SHANNON
+
+    def recipe(self, unet: bool) -> Recipe:
+        "These settings, with the preset's wherever none is given."
+        usual = PAPER if self.preset == "paper" else ON_SCANS if unet else ON_TABLES
+        given: dict[str, Any] = {
+            key: value for key, value in self if key in asdict(usual) and value is not None
+        }
+        return replace(replace(usual, patience=0) if self.validation == 0 else usual, **given)
+
+    @model_validator(mode="after")
+    def _can_stop(self) -> Self:
+        if self.patience and not self.recipe(unet=False).validation:
+            raise ValueError(
+                "Early stopping needs validation patients. Set patience = 0, or validation above 0."
+            )
+        return self
 
 
 class TrainingSettings(FitSettings):
@@ -208,12 +237,6 @@ class TrainingSettings(FitSettings):
     folds: int = Field(5, ge=2)
     repeats: int = Field(1, ge=1, le=100)
     seed: int = Field(0, ge=0)
-
-    @model_validator(mode="after")
-    def _has_risks(self) -> Self:
-        if self.metric == "brier" and not self.validation:
-            raise ValueError("A Brier score needs risks, and risks need validation above 0.")
-        return self
 
 # %% ../../nbs/io/00_study.ipynb #ca8c1514
 class SelectionSettings(Section):
@@ -281,6 +304,12 @@ class Study(Section):
         "The settings of a named arm or, without a name, of the sweep's network."
         shared = self.network.model_dump() | self.training.model_dump(include=set(FitSettings.model_fields))
         return shared | (self.arms[name] if name is not None else {})
+
+    @property
+    def grid(self) -> ImageSettings:
+        "`images`, with `crop` as the preset has it if it is not given."
+        crop = self.network.preset != "paper" if self.images.crop is None else self.images.crop
+        return self.images.model_copy(update={"crop": crop})
 
     def ends(self, name: str) -> tuple[float, ...]:
         "The times by which an outcome is counted."
@@ -374,6 +403,10 @@ def load_study(path: StrPath | Study) -> Study:
         raise InputError(f"{path.name} is not valid TOML: {error}.") from None
     with complaining(path.name):
         study = Study.model_validate(keys)
+    with complaining(path.name, "training"):
+        if study.training.metric == "brier" and not ArmSettings(**study.arm_keys()).recipe(False).validation:
+            raise InputError(f"{path.name}: A Brier score needs risks, and risks need validation above 0.")
+        ArmSettings(**study.arm_keys())
     require_loss(study.network.loss, f"{path.name}: network.loss")
     problems = Problems()
     for name in study.arms:

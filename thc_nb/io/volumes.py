@@ -18,6 +18,7 @@ from scipy import ndimage
 
 from ..base.errors import InputError
 from ..base.files import Array
+from ..dataset import DEEPEST
 from .study import ImageSettings
 
 # %% ../../nbs/io/02_volumes.ipynb #ab345d35
@@ -150,6 +151,7 @@ class Prepared:
     volume: float | None  # of the tumour, in ml
     cut: float  # the share of the tumour outside the field of view
     mask: Array | None  # on the same grid, for drawing its outline
+    depth: Array | None  # 0 far outside the tumour, 0.5 at its surface, and 1 deep inside
 
 
 def _on_grid(
@@ -167,25 +169,37 @@ def _on_grid(
     return _resample(scan.voxels, [_weights(*axis, pad=pad) for axis in axes], window)
 
 
+def _depth(mask: Volume) -> Volume:
+    "How far each voxel around the tumour lies inside its surface, in mm."
+    [box] = ndimage.find_objects(mask.voxels.view(np.uint8))
+    margin = np.ceil(DEEPEST / mask.spacing).astype(int)
+    inward = ndimage.distance_transform_edt(np.pad(mask.voxels[box], 1), mask.spacing)
+    outward = ndimage.distance_transform_edt(~np.pad(mask.voxels[box], margin[:, None]), mask.spacing)
+    return Volume(
+        np.pad(inward, margin[:, None] - 1) - outward,
+        mask.affine @ from_matvec(np.eye(3), [side.start for side in box] - margin),
+    )
+
+
 def prepare(scan: Volume, mask: Array | None, settings: ImageSettings) -> Prepared:
     "Window an upright scan and bring it to the study's grid."
-    if mask is None:
-        corners = apply_affine(
-            scan.affine, list(product(*[(-0.5, side - 0.5) for side in scan.voxels.shape]))
-        )
-        low, high, volume, cut = corners.min(axis=0), corners.max(axis=0), None, 0.0
-    else:
+    corners = apply_affine(scan.affine, list(product(*[(-0.5, side - 0.5) for side in scan.voxels.shape])))
+    low, high, volume, cut, depth = corners.min(axis=0), corners.max(axis=0), None, 0.0, None
+    cropped = mask is not None and settings.crop is not False
+    if mask is not None:
         slices = np.flatnonzero(mask.any(axis=(0, 1)))
         tumour = apply_affine(
             scan.affine, np.argwhere(mask[..., slices[0] : slices[-1] + 1]) + np.array([0, 0, slices[0]])
         )
-        centre, half = tumour.mean(axis=0), np.array(settings.field_of_view) / 2
-        low, high = centre - half, centre + half
         volume = float(len(tumour) * abs(np.linalg.det(scan.affine)) / 1000)
-        cut = float((np.abs(tumour - centre) > half).any(axis=1).mean())
-    voxels = _on_grid(scan, low, high, settings.shape, settings.window, pad=mask is not None)
-    if mask is not None:
-        mask = (
-            _on_grid(Volume(mask, scan.affine), low, high, settings.shape, (0, 1), pad=True, outside=0) > 0.5
+        if cropped:
+            centre, half = tumour.mean(axis=0), np.array(settings.field_of_view) / 2
+            low, high = centre - half, centre + half
+            cut = float((np.abs(tumour - centre) > half).any(axis=1).mean())
+        drawn, grid = Volume(mask, scan.affine), (low, high, settings.shape)
+        depth = _on_grid(_depth(drawn), *grid, (-DEEPEST, DEEPEST), pad=True, outside=-DEEPEST).astype(
+            np.float16
         )
-    return Prepared(voxels.astype(np.float16), high - low, volume, cut, mask)
+        mask = _on_grid(drawn, *grid, (0, 1), pad=True, outside=0) > 0.5
+    voxels = _on_grid(scan, low, high, settings.shape, settings.window, pad=cropped)
+    return Prepared(voxels.astype(np.float16), high - low, volume, cut, mask, depth)

@@ -95,27 +95,32 @@ _RESIDENT: dict[tuple[str, torch.device], Tensor] = {}  # a prepared scan is nam
 class Scans:
     "The prepared scans of a dataset, by row."
 
-    def __init__(self, dataset: Dataset, batch_size: int = 1, whole_batches: bool = False) -> None:
-        self.files, self.device = dataset.scan_files(), HARDWARE.get().device
-        self.shape = np.load(self.files[0], mmap_mode="r").shape
+    def __init__(
+        self, dataset: Dataset, mask: bool, batch_size: int = 1, whole_batches: bool = False
+    ) -> None:
+        self.channels = [dataset.scan_files(column) for column in ["scan", "depth"][: 1 + mask]]
+        self.shape, self.device = np.load(self.channels[0][0], mmap_mode="r").shape, HARDWARE.get().device
         self.piece = batch_size if whole_batches else piece_size(self.shape, self.device, batch_size)
 
-    def _scan(self, row: int) -> Tensor:
-        if (key := (self.files[row].name, self.device)) in _RESIDENT:
+    def _scan(self, file: Path) -> Tensor:
+        if (key := (file.name, self.device)) in _RESIDENT:
             return _RESIDENT[key]
-        scan = torch.from_numpy(np.load(self.files[row], mmap_mode="c")).to(self.device)
+        scan = torch.from_numpy(np.load(file, mmap_mode="c")).to(self.device)
         if scan.is_cuda and scan.nbytes * len(_RESIDENT) < torch.cuda.mem_get_info(self.device)[1] / 2:
             _RESIDENT[key] = scan
         return scan
 
     def blocks(self, rows: Array, dtype: torch.dtype, moves: Array | None = None) -> Tensor:
         "The scans of `rows` as the U-Net takes them, mirrored and shifted by `moves`."
-        batch = torch.zeros((len(rows), *self.shape), dtype=dtype, device=self.device)
-        for place, scan in enumerate(map(self._scan, rows)):
-            mirror, *shifts = (0, 0, 0, 0) if moves is None else moves[place].tolist()
+        batch = torch.zeros((len(rows), len(self.channels), *self.shape), dtype=dtype, device=self.device)
+        for place, row in enumerate(rows):
+            mirrors, shifts = [[0] * 3] * 2 if moves is None else moves[place].tolist()
+            axes = [axis for axis in range(3) if mirrors[axis]]
             source = tuple(slice(max(-by, 0), -by if by > 0 else None) for by in shifts)
             target = tuple(slice(max(by, 0), by if by < 0 else None) for by in shifts)
-            batch[place][target] = (scan.flip(0) if mirror else scan)[source]
+            for channel, files in zip(batch[place], self.channels, strict=True):
+                scan = self._scan(files[row])
+                channel[target] = (scan.flip(axes) if axes else scan)[source]
         return to_blocks(batch)
 
     def pieces(self, rows: Array, dtype: torch.dtype, moves: Array) -> list[Tensor]:
@@ -128,7 +133,7 @@ class Scans:
     ) -> Tensor:
         "The pooled features of `rows`. The decoder is not run."
         # Made beforehand: a small result kept from each piece would pin the large blocks freed around it.
-        features = torch.empty(len(rows), backbone.features, device=self.device)
+        features = torch.empty(len(rows), len(backbone.blocks), device=self.device)
 
         def fill(start: int) -> None:
             cut = slice(start, start + self.piece)

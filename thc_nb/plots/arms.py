@@ -75,6 +75,8 @@ _BASELINES = {
     "clinical": (GREEN, "--"),
     "volume": (PURPLE, "-."),
     "clinical+volume": (BROWN, (0, (6, 2))),
+    "radiomics": (PURPLE, (0, (1, 1))),
+    "clinical+radiomics": (BROWN, (0, (2, 2))),
     "cox": (ORANGE, (0, (3, 1, 1, 1))),
     "boosting": (SKY, (0, (1, 1, 4, 1))),
 }

@@ -19,16 +19,16 @@ lazy from torch import Tensor
 
 from ..base.errors import InputError, suggest
 from ..base.files import Array
-from ..dataset import VOLUME, Dataset, Endpoint
+from ..dataset import MEASURES, VOLUME, Dataset, Endpoint
 from ..io.cache import cached_mask
 from ..io.study import ImageSettings
 from ..models.baselines import Model
+from ..models.networks import FittedNetwork
 from .predictor import Predictor, ensemble_risk
 from ..results.analysis import Analysis
 from ..results.predictions import mean_score
 from ..results.run import Results, analysis_of
 from ..stats.paired import nadeau_bengio
-from ..training import FittedNetwork
 lazy from ..unet import Backbone, Multitask, from_blocks, to_blocks
 
 # %% ../../nbs/prediction/04_explanation.ipynb #585dbd89
@@ -49,9 +49,8 @@ def _swapped(dataset: Dataset, name: str, donor: Dataset) -> Dataset:
         else "patients"
     )
     frame = getattr(dataset, part).copy()
-    column = "volume" if name == VOLUME and part == "patients" else name
-    if column in frame:
-        frame[column] = getattr(donor, part)[column]
+    columns = {VOLUME: ["volume"], MEASURES: dataset.measures}.get(name, []) if part == "patients" else [name]
+    frame[columns] = getattr(donor, part)[columns]
     return replace(dataset, **{part: frame})
 
 # %% ../../nbs/prediction/04_explanation.ipynb #a3088861
@@ -63,7 +62,7 @@ def contributions(
 ) -> pd.Series:
     "Each variable's contribution to the log-odds, largest first."
     unknown = Dataset(
-        patient.patients.assign(volume=np.nan),
+        patient.patients.assign(**dict.fromkeys(["volume", *patient.measures], np.nan)),
         patient.quantitative * np.nan,
         patient.qualitative.map(lambda _: "\uffff"),
     )
@@ -136,7 +135,7 @@ def _explained(logits: Tensor, endpoint: Endpoint, view: int) -> Tensor:
 
 def saliency(
     networks: Sequence[Multitask],
-    scan: Array,  # as prepared
+    scan: Array,  # `(channel, X, Y, Z)`, as the networks take it
     clinical: Sequence[Array],  # the patient's inputs, as each network encodes them
     endpoint: Endpoint,
     view: int = -1,  # which class
@@ -148,10 +147,10 @@ def saliency(
         image, table = network.backbone(blocks)[0], torch.tensor(inputs)
         logits = network.head(image.to(network.head.intercept), table.to(network.head.intercept))
         (gradient,) = torch.autograd.grad(_explained(logits, endpoint, view), blocks)
-        maps.append(gradient.square().sum(dim=1, keepdim=True))
+        maps.append(gradient[:, 0].square().sum(dim=1, keepdim=True))
     smooth = F.avg_pool3d(F.pad(torch.stack(maps).mean(dim=0), (1,) * 6, mode="replicate"), 3, 1)
     return np.asarray(
-        F.interpolate(smooth / smooth.max().clamp(min=1e-30), scan.shape, mode="trilinear")[0, 0]
+        F.interpolate(smooth / smooth.max().clamp(min=1e-30), scan.shape[1:], mode="trilinear")[0, 0]
     )
 
 # %% ../../nbs/prediction/04_explanation.ipynb #c45b3bc6
@@ -200,18 +199,21 @@ class _Case:
         row = self.patient.patients.iloc[0]
         low, high = window = self.images.window
         title = self.title + self.patient.endpoint.named(view) if salient else self.title
-        networks = [member.network for member in self.members if isinstance(member, FittedNetwork)]
+        fits = [member for member in self.members if isinstance(member, FittedNetwork)]
+        networks = [fit.network for fit in fits]
+        blocks = fits[0].scans(self.patient).blocks(np.arange(1), torch.float32)
         found = Reconstruction(title, self.synthetic, row["extent"], window, low + voxels * (high - low))
         if self.patient.has_masks:
             found = replace(
                 found, mask=cached_mask(self.patient.folder, row["scan"], row["volume"], voxels.shape)
             )
         if self.rebuilds and isinstance(backbone := networks[0].backbone, Backbone):
-            rebuilt = from_blocks(backbone.decode(backbone.encode(to_blocks(torch.tensor(voxels[None])))))
+            rebuilt = from_blocks(backbone.decode(backbone.encode(backbone.channels(blocks))))
             found = replace(found, rebuilt=low + rebuilt[0].numpy() * (high - low))
         if salient:
             inputs = [member.encoder.encode(self.patient) for member in self.members]
-            found = replace(found, saliency=saliency(networks, voxels, inputs, self.patient.endpoint, view))
+            scan = from_blocks(blocks)[0].numpy()
+            found = replace(found, saliency=saliency(networks, scan, inputs, self.patient.endpoint, view))
         return found
 
     def explained(self, view: int, salient: bool) -> Explanation:

@@ -162,7 +162,7 @@ class Predictor:
         return {name: fault for name, fault in faults.items() if fault}
 
 # %% ../../nbs/prediction/01_predictor.ipynb #e041ded1
-_NEEDED = ("kind", "encoder", "calibration", "widths", "own_encoder_shape", "classes")
+_NEEDED = ("kind", "encoder", "calibration", "layout", "classes")
 
 
 def _bare(record: Record) -> Record:
@@ -233,7 +233,10 @@ def _from_arms(
             f'"{model}" needs your own code or a pickle, and a model for new patients holds neither.'
         )
     if records[model][0].note["calibration"] is None:
-        raise InputError("With validation = 0 there is no calibration, so the networks give no risk.")
+        raise InputError(
+            "Without validation patients there is no calibration, so the networks give no risk. "
+            "Set training.validation = 0.2, and run the study again."
+        )
     return model, alpha, records
 
 

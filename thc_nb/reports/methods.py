@@ -9,6 +9,8 @@ __all__ = ['data_methods', 'prediction_rule', 'arm_methods', 'selection_methods'
 from collections.abc import Iterable, Mapping
 
 from ..base.errors import quoted
+from ..base.presets import Recipe
+from ..dataset import WIDE
 from ..io.study import Dates, ImageSettings, OutcomeSettings, Study
 from ..prediction.validation import Prediction
 from ..results.alphas import Sweep
@@ -36,7 +38,7 @@ def _event(outcome: OutcomeSettings) -> str:
     return text + (f', with "{outcome.competing}" as a competing event' if outcome.competing else "")
 
 
-def data_methods(study: Study, outcome: str, method: int = 2) -> str:
+def data_methods(study: Study, outcome: str, method: int = 3) -> str:
     "The outcome, the predictors and their encoding."
     cohort, parts = study.cohort, study.parts(outcome).values()
     text = f"The outcome {outcome} was {'; or '.join(map(_event, parts))}. "
@@ -47,10 +49,12 @@ def data_methods(study: Study, outcome: str, method: int = 2) -> str:
         )
     if columns := cohort.quantitative + cohort.qualitative:
         text += (
-            f"The clinical predictors were {quoted(columns, 100)}. "
+            f"The clinical predictors were {quoted(columns, 100 if len(columns) <= 100 else 10)}. "
             "Missing numbers were replaced by the median, and a missing category was a state of "
             "its own. Imputation, scaling and encoding were learned from training patients alone. "
         )
+    if len(cohort.quantitative) > WIDE and method > 2:
+        text += "Numbers were replaced by their normal scores. "
     if cohort.qualitative and method > 1:
         text += "A category of under five training patients was encoded as the average of the others. "
     return text + (
@@ -63,7 +67,7 @@ def data_methods(study: Study, outcome: str, method: int = 2) -> str:
 def _images(images: ImageSettings, masks: bool) -> str:
     view = (
         f"a field of view of {_numbers(images.field_of_view, ' × ')} mm around the tumour's mask"
-        if masks
+        if masks and images.crop is not False
         else "the whole scan"
     )
     return (
@@ -89,27 +93,56 @@ def prediction_rule(source: Analysis | Prediction) -> str:
     return "An event is predicted at a risk above 0.5."
 
 
+_RADIOMICS = (
+    "Tumours were measured at 2 mm in grey levels of 25 HU, by the definitions of the Image Biomarker "
+    "Standardisation Initiative: {} measures of shape, intensity, texture and surroundings. "
+)
+
+
+def _additions(recipe: Recipe, scans: bool, masks: bool) -> dict[str, object]:
+    "Each addition to the paper, and whether it was in use."
+    around = (
+        "the tumour, its core, its rim and a ring around it" if masks and recipe.mask else "tissue and air"
+    )
+    rejoin = recipe.warm_start and recipe.rejoin and recipe.validation
+    return {
+        "a soft-tissue window as a further channel": scans and recipe.soft_tissue,
+        "the distance to the tumour's surface as a further channel": scans and masks and recipe.mask,
+        f"pooling of every level in {around}": scans and recipe.regions,
+        "normalised initial weights and pooled features": scans and recipe.normalise,
+        "a linear path that started as a penalised regression with Shannon's loss": recipe.warm_start,
+        "an update of that path with the validation patients, once they were predicted": rejoin,
+        "mirrored and shifted scans": scans and recipe.augmentation,
+        "a one-cycle schedule": recipe.one_cycle,
+        "averaged weights": recipe.averaging,
+        f"dropout of {recipe.dropout:g}": recipe.dropout,
+        f"weight decay of {recipe.weight_decay:g}": recipe.weight_decay,
+        f"gradient clipping at {recipe.clipping:g}": recipe.clipping,
+    }
+
+
 def _network(analysis: Analysis) -> str:
     "The network and its training, as the study's own settings have them."
     dataset, arm = analysis.dataset, Network(**analysis.study.arm_keys())
-    scans = dataset.has_scans and "scan" in arm.inputs
+    scans, recipe = arm.sees_scans(dataset), arm.recipe_for(dataset)
     text = _images(analysis.experiment.images, dataset.has_masks) if dataset.has_scans else ""
+    text += _RADIOMICS.format(len(dataset.measures)) if dataset.measures else ""
     if scans:
         text += (
             "The network was a three-level 3D U-Net (Brochet et al., "
             f"2022) of widths {_numbers(arm.widths)}, whose "
-            f"reconstruction error had the weight {arm.reconstruction_weight:g}, "
-            "and a dense branch on its bottleneck"
+            f"reconstruction error had the weight {arm.reconstruction_weight:g}, and a dense branch"
         )
     else:
-        text += "The network had one hidden layer"
+        text += "The network was the dense branch of Brochet et al. (2022)"
     inputs = {
         "the scan": scans,
-        "the clinical predictors": dataset.has_clinical and "clinical" in arm.inputs,
-        "log tumour volume": dataset.has_masks and "measures" in arm.inputs,
+        "the clinical predictors": dataset.has_clinical and "clinical" in recipe.inputs,
+        "log tumour volume": dataset.has_masks and "measures" in recipe.inputs,
+        "the radiomic measures": dataset.measures and "measures" in recipe.inputs,
     }
     text += (
-        ", beside a linear path that started from a penalised logistic regression. "
+        f" with {_numbers(recipe.hidden, ' and ')} hidden units. "
         f"It took {' and '.join(filter(inputs.get, inputs))}. "
     )
     if dataset.endpoint.intervals:
@@ -120,20 +153,22 @@ def _network(analysis: Analysis) -> str:
         f"{_numbers(analysis.alphas if isinstance(analysis, Sweep) else [arm.alpha])}, "
         "where α = 1 is Shannon's "
         f"cross-entropy{', with balanced class weights' if arm.class_weights == 'balanced' else ''}, "
-        f"by AdamW at a learning rate of {arm.learning_rate:g}, with dropout, "
-        "gradient clipping and averaged weights"
-        f"{', on mirrored and shifted scans' if scans else ''}, "
-        f"for {'at most ' if arm.patience else ''}{arm.epochs} epochs"
+        f"by Adam at a learning rate of {recipe.learning_rate:g}, "
+        f"for {'at most ' if recipe.patience else ''}{recipe.epochs} epochs"
     )
     text += (
-        f", stopping after {arm.patience} without a gain on the validation patients." if arm.patience else "."
+        f", stopping after {recipe.patience} without a gain on the validation patients"
+        if recipe.patience
+        else ""
     )
-    if arm.validation:
-        choice = ", and for choosing α (the model auto)" if isinstance(analysis, Sweep) else ""
-        text += (
-            f" Of each training fold, {arm.validation:.0%} was kept for stopping, "
-            f"for calibrating the risks{choice}."
-        )
+    if additions := [name for name, used in _additions(recipe, scans, dataset.has_masks).items() if used]:
+        text += f". It had these additions to the paper: {'; '.join(additions)}."
+    else:
+        text += ". It started from random weights, and had no addition to the paper."
+    if recipe.validation:
+        uses = ["stopping"] * bool(recipe.patience) + ["calibrating the risks"]
+        uses += ["choosing α (the model auto)"] if isinstance(analysis, Sweep) and analysis.alphas[1:] else []
+        text += f" Of each training fold, {recipe.validation:.0%} was kept for {' and for '.join(uses)}."
     return text
 
 

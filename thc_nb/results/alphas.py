@@ -140,7 +140,7 @@ class Sweep(Analysis):
         grid = {alpha: stored.fits[name] for name, alpha in self.grid.items() if name in stored.fits}
         metric = study.training.metric or ("auc" if dataset.endpoint.intervals else "accuracy")
         self.alphas, self.recommendation = list(grid), None
-        if SHANNON in grid and experiment.training.validation:
+        if SHANNON in grid and next(iter(grid[SHANNON].values())).note["calibration"]:
             self.recommendation, stored.fits["auto"] = _choose(grid, dataset, metric)
         tables = {name: prediction_table(dataset, fits) for name, fits in stored.fits.items()}
         super().__init__(outcome, dataset, tables, alpha_name(SHANNON), metric, study.synthetic, stored)

@@ -18,6 +18,7 @@ from ..cross_validation import BASELINES, Arm, FitName, load_model, splits
 from ..dataset import Dataset, Endpoint
 from ..io.study import Study
 from ..models.baselines import Model, calibrated
+from ..models.networks import FittedNetwork
 from .findings import with_rare_pooled
 from ..runs.store import Experiment
 from ..stats.censoring import followed
@@ -32,7 +33,7 @@ from thc_nb.stats.scores import (
     resampled_by,
     score,
 )
-from ..training import FittedNetwork, Network
+from ..training import Network
 
 # %% ../../nbs/results/01_predictions.ipynb #4e6e0df3
 Fits = dict[FitName, Record]

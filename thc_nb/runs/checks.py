@@ -19,7 +19,7 @@ from ..base.values import category
 from ..cross_validation import assign_folds
 from ..dataset import Dataset
 from ..io.cohort import Cohort
-from ..io.study import Dates, Study
+from ..io.study import Study
 from ..stats.scores import score
 
 # %% ../../nbs/runs/00_checks.ipynb #2ff28313
@@ -96,15 +96,9 @@ def giveaway(column: pd.Series, label: Array) -> tuple[str, bool] | None:
 
 # %% ../../nbs/runs/00_checks.ipynb #bd70558b
 def _defining_columns(study: Study, name: str) -> set[str]:
-    parts, columns = study.parts(name).values(), set()
-    for outcome in [*parts, *(study.outcomes[part.competing] for part in parts if part.competing)]:
-        times = (
-            [outcome.time.event, outcome.time.last_seen]
-            if isinstance(outcome.time, Dates)
-            else [outcome.time]
-        )
-        columns |= {category(column) for column in (outcome.column, *times) if column}
-    return columns
+    parts = study.parts(name).values()
+    outcomes = [*parts, *(study.outcomes[part.competing] for part in parts if part.competing)]
+    return {category(column) for outcome in outcomes for column in outcome.columns}
 
 
 def _strata(dataset: Dataset) -> dict[str, Array]:

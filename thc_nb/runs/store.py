@@ -36,15 +36,17 @@ lazy from torch import Tensor
 
 import thc_nb
 from ..base.errors import InputError, notify
-from ..base.files import Record, fingerprint, write_atomically
+from ..base.files import Record, fingerprint, prefixed, write_atomically
 from ..cross_validation import FitName, assign_folds
 from ..dataset import Dataset
 from ..io.study import ImageSettings, NetworkSettings, SelectionSettings, Study, TrainingSettings
 from .outputs import Outputs
 
 # %% ../../nbs/runs/02_store.ipynb #db6c1e72
-_SHARED = "dataset losses cross_validation models/baselines stats/calibration stats/censoring stats/scores"
-FITTING: tuple[str, ...] = (*_SHARED.split(), "unet", "training", "models/classifiers", "models/hardware")
+_SHARED = "dataset losses cross_validation models/baselines models/ridge"
+_SHARED += " stats/calibration stats/censoring stats/scores"
+_NETWORK = "unet training base/presets models/networks models/hardware"
+FITTING: tuple[str, ...] = (*_SHARED.split(), *_NETWORK.split(), "models/classifiers")
 SELECTING: tuple[str, ...] = (*_SHARED.split(), "selection", "models/perceptrons", "models/regression")
 
 
@@ -170,7 +172,7 @@ class Experiment:
     training: TrainingSettings
     selection: SelectionSettings | None = None  # for Bourdès's study, of the table alone
     key: str = ""
-    method: int = 2  # 1 marks fits from before censoring weights
+    method: int = 3  # 1 marks fits from before censoring weights, and 2 from before normal scores
     scan_method: int = 2  # 1 marks networks whose logits may be shifted
 
     @classmethod
@@ -182,7 +184,7 @@ class Experiment:
             exclude=None if dataset.has_scans else {"widths", "reconstruction_weight"}
         )
         key = fingerprint(toolkit_fingerprint(FITTING), dataset.fingerprint(), folds, training, network)
-        return cls(folder, dataset, study.images, study.network, study.training, key=key)
+        return cls(folder, dataset, study.grid, study.network, study.training, key=key)
 
     def for_selection(self, settings: SelectionSettings) -> Self:
         "The selection on this experiment's table. Of the other settings, only the seed bears on it."
@@ -255,8 +257,8 @@ class Experiment:
         )
 
 # %% ../../nbs/runs/02_store.ipynb #b53bd121
-def upgraded(record: Record) -> Record:
-    "A fit of any format, in the present one."
+def _with_kind(record: Record) -> Record:
+    "From format 3 or earlier to format 4."
     weights = record.part("weights")
     if "kind" in record.note or not weights:
         return record
@@ -272,8 +274,25 @@ def upgraded(record: Record) -> Record:
         record.note | {"kind": "network", "widths": widths or None, "own_encoder_shape": None}, arrays
     )
 
+
+def upgraded(record: Record) -> Record:
+    "A fit of any format, in the present one."
+    record = _with_kind(record)
+    if "widths" not in record.note:
+        return record
+    # Up to format 4, the linear path took the clinical inputs alone.
+    note, head = dict(record.note), record.part("weights.head")
+    note["layout"] = {key: note.pop(key) for key in ("widths", "own_encoder_shape")}
+    inputs = head["hidden.weight"].shape[1]
+    wider = {"gain": np.ones(inputs, np.float32)}
+    for name in ("slopes", "prior_sd"):
+        rows = head[name].reshape(head["out"].size // len(head["hidden.bias"]), -1)
+        wider[name] = np.pad(rows, [(0, 0), (inputs - rows.shape[1], 0)])
+    return Record(note, record.arrays | prefixed("weights.head", wider))
+
 # %% ../../nbs/runs/02_store.ipynb #e0c8bc7d
-FORMAT = 4
+FORMAT = 5
+_NEW_IN_5 = ("soft_tissue", "mask", "regions", "rejoin", "one_cycle")
 
 
 class NamedArm(BaseModel, frozen=True):
@@ -327,12 +346,16 @@ def _content(folder: Path) -> dict[str, Any]:
 
 def read_manifest(folder: Path) -> Manifest:
     try:
-        return Manifest.model_validate(_content(folder))
+        manifest = Manifest.model_validate(_content(folder))
     except ValidationError:
         raise InputError(
             f"{folder} has no readable run.json. Give the folder that a sweep wrote to, by default "
             "`runs` beside the study file. Running the sweep again restores the file."
         ) from None
+    if manifest.format >= 5:
+        return manifest
+    network = manifest.study.network.model_copy(update=dict.fromkeys(_NEW_IN_5, False))
+    return manifest.model_copy(update={"study": manifest.study.model_copy(update={"network": network})})
 
 
 def claim_folder(folder: Path) -> None:

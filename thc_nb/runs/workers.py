@@ -40,12 +40,11 @@ from ..base.errors import InputError, notify, progress_bar
 from ..base.files import Record, versions
 from ..cross_validation import FitName
 from ..dataset import Dataset, Encoder
-from ..models.baselines import Logistic
+from ..models.networks import Layout
 from .store import FITTING, SELECTING, CodeDigest, Experiment, toolkit_fingerprint
 from ..stats.censoring import concordance
 from ..training import History, Network
 lazy from ..models.hardware import HARDWARE, Hardware
-lazy from ..unet import Backbone, Multitask
 
 # %% ../../nbs/runs/03_workers.ipynb #93a6e4cb
 @dataclass(frozen=True)
@@ -178,15 +177,14 @@ def try_job(job: Job, arm: Network) -> tuple[float, float, float]:
     started = monotonic()
     with suppress(_Enough):
         _fit(job, None, report)
+    recipe = arm.recipe_for(dataset)
+    longer = recipe.epochs / History(recipe.epochs, recipe.patience).last_epoch
+    layout = Layout(arm.widths if job.sees_scans else None, regions=recipe.regions, hidden=recipe.hidden)
+    network = layout.network(Encoder.learn(dataset, measures=True), dataset.endpoint)
+    weights = sum(part.numel() for part in network.state_dict().values())
     spent, share = np.subtract(marks[-1], marks[2] if len(marks) > 3 else (started, 0))
-    start = Logistic.blank(len(Encoder.learn(dataset).owners), dataset.endpoint.shape)
-    network = Multitask(Backbone(arm.widths) if job.sees_scans else None, start)
-    size = 4 * sum(weights.numel() for weights in network.parameters()) + 8 * len(dataset) + 8000
-    return (
-        float(spent / share),
-        float(spent / share * arm.epochs / History(arm.epochs, arm.patience).last_epoch),
-        size,
-    )
+    size = 4 * weights + 8 * len(dataset) + 8000
+    return float(spent / share), float(spent / share * longer), size
 
 # %% ../../nbs/runs/03_workers.ipynb #370f7d14
 class Client(Protocol):
