@@ -56,6 +56,7 @@ def main() -> None:
     parser.add_argument("--outcomes", nargs="+", default=KNOWN, help="planted properties, or real")
     parser.add_argument("--seed", type=int, default=1, help="of the planted labels and of the folds")
     parser.add_argument("--shape", type=int, nargs=3, default=[64, 64, 32])
+    parser.add_argument("--folds", type=int, default=5)
     parser.add_argument("--no-masks", action="store_true")
     parser.add_argument("--shuffle", action="store_true", help="permute the planted labels")
     parser.add_argument("--workers", type=int)
@@ -68,7 +69,9 @@ def main() -> None:
         if options.shuffle:
             table[outcome] = np.random.default_rng(options.seed).permutation(table[outcome])
         cohort = lung1(table, outcome, options)
-        [analysis] = cross_validate(cohort, arms, seed=options.seed, workers=options.workers).values()
+        [analysis] = cross_validate(
+            cohort, arms, folds=options.folds, seed=options.seed, workers=options.workers
+        ).values()
         found[outcome] = analysis.summary.set_index("model")["auc"]
         if outcome in table:
             found[outcome]["best possible"] = roc_auc_score(table[outcome], table[f"{outcome}_truth"])

@@ -36,10 +36,10 @@ def test_the_papers_network_gains_from_alpha_only_when_labels_are_wrong(tmp_path
         table.assign(id=range(600), relapse=np.where(event, "yes", "no")),
         cohort={"quantitative": ["x*"], "qualitative": None},
         network={"preset": "paper"},
-        training={"alphas": [3.5], "epochs": None, "folds": 5, "batch_size": 64},
+        training={"alphas": [2.3], "epochs": None, "folds": 5, "batch_size": 64},
     )
     analysis = thc_nb.sweep(study, workers=1)["relapse"]
-    found = analysis.compare_alphas().set_index("alpha").loc[3.5]
+    found = analysis.compare_alphas().set_index("alpha").loc[2.3]
     assert found["better"] if wrong else found["gain"] < 0.02
     assert "no addition to the paper" in arm_methods(analysis, {})[0]
     assert "auto" not in analysis.tables

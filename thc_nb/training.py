@@ -76,7 +76,8 @@ class Learner:
         loss = partial(LOSSES[arm.loss], alpha=arm.alpha) if isinstance(arm.loss, str) else arm.loss
         self.loss = deepcopy(loss).to(device) if isinstance(loss, nn.Module) else loss
         self.losses = torch.zeros(2, device=device)  # sums over an epoch: prediction, reconstruction
-        self.rate = torch.tensor(recipe.learning_rate, device=device)
+        # A tensor, since a CUDA graph would keep a number as it was when recorded.
+        self.rate = torch.tensor(recipe.learning_rate, device=device if device.type == "cuda" else "cpu")
         self.optimiser = torch.optim.AdamW(
             self.weights,
             self.rate,
@@ -232,7 +233,8 @@ class Training:
         started = deepcopy(network).eval().requires_grad_(False)
         image = self.features(started, everyone, torch.float32) if isinstance(backbone, Backbone) else None
         if backbone is not None:
-            blocks = np.append(np.where(backbone.blocks == FREE, FREE, backbone.blocks + 3), blocks)
+            free = (backbone.blocks == FREE) & (FREE not in blocks)  # one measure of size is enough
+            blocks = np.append(np.where(free, FREE, backbone.blocks.clip(0) + 3), blocks)
         if isinstance(backbone, Backbone) and image is not None and recipe.regions:
             take_out_size(backbone, image[:count])
             image -= backbone.by_size * image[:, :1]
@@ -243,7 +245,9 @@ class Training:
         def regression(rows: Array) -> Logistic:
             return fit_logistic(inputs[: len(rows)], self.targets[rows], blocks, self.dataset[rows].centres)
 
-        network.head.start_as(first := regression(self.learning), blocks, count)
+        network.head.start_as(
+            first := regression(self.learning), blocks, count, 1 if recipe.patience else 0.2
+        )
         if not (recipe.rejoin and len(self.validation)):
             return None
         whole = regression(everyone)

@@ -65,7 +65,7 @@ _PRIOR_SDS = (0.003, 0.01, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0)
 
 def _with_block(inputs: Array, label: Array, weight: Array, before: _Fit, block: Array) -> list[_Fit]:
     "The fits that add the inputs `block` to an earlier one."
-    fits, dense, price = [], before, np.log(block.sum())
+    fits, dense, price, best = [], before, np.log(block.sum()), -np.inf
     for sd in _PRIOR_SDS:
         fits.append(dense := _fit(inputs, label, weight, np.where(block, sd, before.prior_sd), dense.logits))
         gains = np.where(block, dense.gains, -np.inf)
@@ -74,7 +74,7 @@ def _with_block(inputs: Array, label: Array, weight: Array, before: _Fit, block:
                 prior_sd = np.where(np.arange(len(block)) == one, STRONG, dense.prior_sd)
                 fit = _fit(inputs, label, weight, prior_sd, dense.logits)
                 fits.append(fit._replace(evidence=fit.evidence - price))
-        if dense.evidence < max(fit.evidence for fit in fits) - 15:  # wider priors will do worse still
+        if dense.evidence < (best := max(best, dense.evidence)) - 15:  # wider priors will do worse still
             break
     return fits
 
@@ -85,10 +85,10 @@ _LEAST_EVIDENCE = 0.5  # Akaike's price for one parameter that cannot be negativ
 def _stagewise(inputs: Array, label: Array, weight: Array, blocks: Array, prior_sd: Array) -> _Fit:
     "The mean of the last useful block's fits, weighted by their evidence."
     found = reference = _fit(inputs, label, weight, prior_sd, np.zeros(len(label)))
-    for block in np.unique(blocks[blocks != FREE]):
+    for block in (tried := np.unique(blocks[blocks != FREE])):
         fits = _with_block(inputs, label, weight, reference, blocks == block)
         evidence = [fit.evidence for fit in fits]
-        if max(evidence) > reference.evidence + _LEAST_EVIDENCE:
+        if max(evidence) > reference.evidence + _LEAST_EVIDENCE + np.log(len(tried)):
             found = _Fit(*(softmax(evidence) @ np.array(part) for part in zip(*fits, strict=True)))
             reference = _fit(inputs, label, weight, found.prior_sd, found.logits)
     return found
