@@ -13,6 +13,7 @@ import pandas as pd
 from shared import five_year_recurrence, study_of
 
 from thc_nb import compare_alphas
+from thc_nb.base.presets import ON_TABLES
 from thc_nb.base.values import PAPER_GRID
 from thc_nb.commands.planning import plan_study
 from thc_nb.cross_validation import splits
@@ -30,7 +31,7 @@ def false_winners(cohort: int) -> dict[tuple[str, str], float]:
     dataset, rows = experiment.dataset, []
     for fold, split in enumerate(splits(dataset, study.training), 1):
         train = dataset[split.train]
-        held = validation_rows(train.patients, study.training.validation, np.random.default_rng(split.seed))
+        held = validation_rows(train.patients, ON_TABLES.validation, np.random.default_rng(split.seed))
         for arm in range(ARMS):
             model = Training(
                 Network(), train, np.flatnonzero(~held), np.flatnonzero(held), [arm, 1, fold]

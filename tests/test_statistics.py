@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn import metrics
 from statsmodels.stats import contingency_tables
 
-from thc_nb.models.baselines import fit_logistic
+from thc_nb.models.ridge import fit_logistic
 from thc_nb.stats.calibration import calibrate
 from thc_nb.stats.censoring import censoring_weights
 from thc_nb.stats.metrics import calibration_groups, metric_table

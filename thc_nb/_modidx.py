@@ -1376,6 +1376,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                              'thc_nb.unet.Backbone.encode': ('unet.html#backbone.encode', 'thc_nb/unet.py'),
                              'thc_nb.unet.Backbone.features': ('unet.html#backbone.features', 'thc_nb/unet.py'),
                              'thc_nb.unet.Backbone.forward': ('unet.html#backbone.forward', 'thc_nb/unet.py'),
+                             'thc_nb.unet.Backbone.rise': ('unet.html#backbone.rise', 'thc_nb/unet.py'),
                              'thc_nb.unet.Backbone.shares': ('unet.html#backbone.shares', 'thc_nb/unet.py'),
                              'thc_nb.unet.Head': ('unet.html#head', 'thc_nb/unet.py'),
                              'thc_nb.unet.Head.__init__': ('unet.html#head.__init__', 'thc_nb/unet.py'),

@@ -246,7 +246,7 @@ class Training:
             return fit_logistic(inputs[: len(rows)], self.targets[rows], blocks, self.dataset[rows].centres)
 
         network.head.start_as(
-            first := regression(self.learning), blocks, count, 1 if recipe.patience else 0.2
+            first := regression(self.learning), blocks, count, 1 if recipe.patience else 0.1
         )
         if not (recipe.rejoin and len(self.validation)):
             return None

@@ -136,11 +136,15 @@ class Backbone(nn.Module):
             levels.append(convolution(levels[-1]).relu_())
         return levels
 
+    def rise(self, levels: list[Tensor]) -> Tensor:
+        "The decoder, up to the grid of the first level."
+        _, second, third, bottleneck = levels
+        rising = _upsample(self.up3, torch.cat([bottleneck, third], dim=1))
+        return _upsample(self.up2, torch.cat([rising, second], dim=1))
+
     def decode(self, levels: list[Tensor]) -> Tensor:
         "The reconstruction, as blocks."
-        first, second, third, bottleneck = levels
-        rising = _upsample(self.up3, torch.cat([bottleneck, third], dim=1))
-        rising = _upsample(self.up2, torch.cat([rising, second], dim=1))
+        first, rising = levels[0], self.rise(levels)
         # A convolution of each half, summed, equals one of their concatenation, and saves the largest copy.
         from_below, from_skip = self.up1.weight.chunk(2, dim=1)
         rebuilt = _pointwise(rising.movedim(1, -1), from_below, self.up1.bias)
@@ -194,6 +198,15 @@ def adapt(backbone: Backbone, blocks: Tensor, generator: torch.Generator | None 
         layer.weight.div_(sd.view(-1, 1, 1, 1, 1))
         layer.bias.copy_(torch.randn(len(sd), generator=generator).to(sd) / 2 + (layer.bias - mean) / sd)
         level = layer(level).relu()
+    for up in (backbone.up3, backbone.up2):  # children that start alike leave no chequerboard
+        up.weight.copy_(up.weight[..., :1, :1, :1].clone())
+    levels = backbone.encode(channels)
+    design = _places(torch.cat([backbone.rise(levels), levels[0]], dim=1)).flatten(0, 1)
+    design, scan = F.pad(design, (0, 1), value=1), _places(channels[0]).flatten(0, 1)
+    ridge = 1e-4 * len(design) * torch.eye(design.shape[1], device=design.device)
+    solution = torch.linalg.solve(design.T @ design + ridge, design.T @ scan).T
+    backbone.up1.weight.copy_(solution[:, :-1, None, None, None])
+    backbone.up1.get_parameter("bias").copy_(solution[:, -1])
 
 
 def take_out_size(backbone: Backbone, features: Tensor) -> None:

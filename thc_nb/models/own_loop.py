@@ -51,7 +51,8 @@ class UNet(Multitask):
         given = [part.as_subclass(Tensor).float() for part in (image, depth) if part is not None]
         blocks = to_blocks(torch.cat(given, dim=1))
         if self.training and not self.adapted:  # the first batch sets the start
-            adapt(self.backbone, blocks)
+            with torch.autocast(blocks.device.type, enabled=False):
+                adapt(self.backbone, blocks)
             self.adapted.fill_(True)
         levels = self.backbone.encode(channels := self.backbone.channels(blocks))
         features = self.backbone.features(blocks, channels, levels)
