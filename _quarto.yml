@@ -24,6 +24,8 @@ website:
       - section: Studies
         contents:
           - studies/paper.ipynb
+          - studies/when_alpha.ipynb
+          - studies/planted.ipynb
           - studies/sweeps.ipynb
           - studies/selections.ipynb
           - studies/validations.ipynb

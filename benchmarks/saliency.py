@@ -34,13 +34,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, rows = parser.parse_args().out or Path(name), []
         study = write_phantoms(folder, patients=200, size=0, texture=4, clinical=0)
-        study.write_text(study.read_text().partition("[images]")[0] + "[images]\nshape = [64, 64, 32]\n")
+        settings = '[images]\nshape = [64, 64, 32]\n[network]\ninputs = ["scan"]\n'
+        study.write_text(study.read_text().partition("[images]")[0] + settings)
         analysis = sweep(study, alphas=[1])["recurrence"]
         for fold, (member, tested) in enumerate(held_out_members(analysis, 1), 1):
             for row in tested:
                 patient, runs = analysis.experiment.dataset[[row]], analysis.experiment.folder
-                scan = np.load(patient.scan_files()[0])
-                mask = cached_mask(runs, *patient.patients.loc[0, ["scan", "volume"]], scan.shape)
+                scan = np.array([np.load(patient.scan_files(name)[0]) for name in ("scan", "depth")])
+                mask = cached_mask(runs, *patient.patients.loc[0, ["scan", "volume"]], scan.shape[1:])
                 inputs = member.encoder.encode(patient)
                 for weights, network in [("trained", member.network), ("random", scrambled(member.network))]:
                     found = saliency([network], scan, [inputs], analysis.endpoint)

@@ -17,6 +17,7 @@ from shared import phantom_study, timed_command
 from torch import Tensor, nn
 
 from thc_nb import load_results
+from thc_nb.base.presets import ON_SCANS
 from thc_nb.cross_validation import splits
 from thc_nb.dataset import Encoder, validation_rows
 from thc_nb.runs.store import Experiment
@@ -43,7 +44,7 @@ def peer_rate(experiment: Experiment, epochs: int) -> float:
     device, dataset = "cuda" if torch.cuda.is_available() else "cpu", experiment.dataset
     split = next(splits(dataset, experiment.training))
     held = validation_rows(
-        dataset[split.train].patients, experiment.training.validation, np.random.default_rng(split.seed)
+        dataset[split.train].patients, ON_SCANS.validation, np.random.default_rng(split.seed)
     )
     learning, validation = split.train[~held], split.train[held]
     arrays = (
@@ -90,7 +91,7 @@ def main() -> None:
     options = parser.parse_args()
     settings = (
         f"images.shape = {options.shape}\nnetwork.widths = {options.widths}\ntraining.epochs = "
-        f"{options.epochs}\n"
+        f"{options.epochs}\ntraining.batch_size = 8\n"
     )
     with tempfile.TemporaryDirectory() as name:
         study = phantom_study(

@@ -44,7 +44,7 @@ def outcome_of(cells, **outcomes):
         ({"outcomes": {"both": {"any_of": ["both"]}}}, "circle"),
         ({"outcomes": {"late": {"column": "a", "event": [1], "horizon": 2}}}, "time and horizon go together"),
         ({"training": {"alphas": [0]}}, "above 0"),
-        ({"training": {"validation": 0}}, "patience = 0"),
+        ({"training": {"validation": 0, "patience": 5}}, "patience = 0"),
         ({"images": {"shape": [100, 128, 64]}}, "images.shape is 100"),
         ({"cohort": {"scans": "ct.nii"}}, "needs {id}"),
         ({"cohort": {"id": None}}, "cohort.id is missing"),
@@ -94,7 +94,7 @@ def test_roles_never_share_a_patient_or_a_group(seed, count, group_size):
     for split in splits(dataset, settings):
         assert not set(patients["group"][split.test]) & set(patients["group"][split.train])
         rows = split.train[dataset.analysed[split.train]]
-        held = validation_rows(patients.iloc[rows], settings.validation, np.random.default_rng(split.seed))
+        held = validation_rows(patients.iloc[rows], 0.2, np.random.default_rng(split.seed))
         assert set(label[rows[held]]) == set(label[rows[~held]]) == {0, 1}
         tested += split.test.tolist()
     assert sorted(tested) == list(range(len(label)))

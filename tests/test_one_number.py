@@ -175,11 +175,9 @@ def test_two_folds_give_no_impossible_interval(tmp_path):
 
 
 def test_the_scan_as_a_whole_is_not_its_volume(tmp_path, phantoms):
-    """With no voxel in the window, every prepared scan is blank, and only the volume can matter."""
-    table = pd.read_csv(phantoms / "clinical.csv")
-    analysis = sweep(scan_study(tmp_path, phantoms, table, images={"window": [2000, 3000]}), alphas=[1])[
-        "relapse"
-    ]
+    """With no voxel in the window and no mask, the scans are blank, and only the measures matter."""
+    study = scan_study(tmp_path, phantoms, images={"window": [2000, 3000]}, network={"mask": False})
+    analysis = sweep(study, alphas=[1])["relapse"]
     found = importance(analysis).set_index("variable")["importance"]
     assert found["tumour volume"] > 0.02 and found["scan as a whole"] == pytest.approx(0, abs=1e-9)
     parts = thc_nb.explain(analysis, saliency=False).contributions

@@ -137,6 +137,7 @@ def test_a_moved_folder_predicts_scans_without_its_own_and_a_model_holds_no_pati
         "hemoglobin",
         "N",
         "tumour volume",
+        "radiomic measures",
         "scan as a whole",
     }
     model = export(tmp_path / "moved", out=tmp_path / "model.safetensors")

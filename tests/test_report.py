@@ -102,7 +102,7 @@ def test_every_tab_draws_and_follows_its_controls(results):
         assert tab.children[1].value == ""
         for name, value in own.items():
             before, control(tab, name).value = pictures(tab), value
-            assert pictures(tab) != before, name
+            assert pictures(tab) != before, (place, name)
     for one in walk(board):
         assert "<script" not in getattr(one, "description", "") + (
             one.value if isinstance(one, widgets.HTML) else ""

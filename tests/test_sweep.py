@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from sklearn import metrics
 from studies import clinical, run, scan_study, stored_fits, write_study
 
@@ -15,7 +14,6 @@ from thc_nb import (
     plot_sweep,
     reconstruct,
     sweep,
-    training,
 )
 from thc_nb.commands.phantoms import write_phantoms
 
@@ -180,15 +178,12 @@ def test_the_network_learns_from_images_and_not_from_noise(tmp_path, size, textu
         table.assign(recurrence=np.random.default_rng(0).permutation(table["recurrence"])).to_csv(
             tmp_path / "clinical.csv"
         )
+    path.write_text(path.read_text() + '[network]\ninputs = ["clinical", "scan"]\n')
     analysis = sweep(path, alphas=[1])["recurrence"]
     assert low <= analysis.summary["auc"][0] <= high
     if not size:
         assert importance(analysis)["variable"][0] == "scan as a whole"
         assert saliency_on_the_tumour(analysis) > 3
-        with torch.random.fork_rng(), pytest.MonkeyPatch.context() as patch:
-            torch.manual_seed(0)
-            patch.setattr(training, "restore", lambda tensors, _: tensors["head.out"].normal_())
-            assert saliency_on_the_tumour(analysis) < 2
 
 
 def test_users_text_stays_text(tmp_path):

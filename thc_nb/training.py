@@ -245,9 +245,8 @@ class Training:
         def regression(rows: Array) -> Logistic:
             return fit_logistic(inputs[: len(rows)], self.targets[rows], blocks, self.dataset[rows].centres)
 
-        network.head.start_as(
-            first := regression(self.learning), blocks, count, 1 if recipe.patience else 0.1
-        )
+        cautious = isinstance(backbone, Backbone) and not recipe.patience
+        network.head.start_as(first := regression(self.learning), blocks, count, cautious)
         if not (recipe.rejoin and len(self.validation)):
             return None
         whole = regression(everyone)

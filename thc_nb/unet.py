@@ -284,10 +284,12 @@ class Head(nn.Module):
         return logits.flatten() if self.intercept.numel() == 1 else logits
 
     @torch.no_grad()
-    def start_as(self, regression: Logistic, blocks: Array, patients: int, pace: float = 1) -> None:
+    def start_as(self, regression: Logistic, blocks: Array, patients: int, cautious: bool = False) -> None:
         "Become `regression`, whose inputs come in these blocks."
         gain = 1 / (1 + (np.bincount(blocks - FREE)[blocks - FREE] / max(64, patients / 4)) ** 3)
-        self.gain.copy_(torch.tensor(pace * gain))
+        self.gain.copy_(
+            torch.tensor(gain * regression.prior_sd.max(axis=0).clip(max=0.1) if cautious else gain)
+        )
         self.prior_sd.copy_(torch.tensor(regression.prior_sd * gain))
         self.out.zero_()
         self.shift(regression.slopes, regression.intercept)

@@ -132,7 +132,7 @@ def fit_logistic(
         if 0 < label.sum() < len(label):
             fit = _stagewise(design, label, weight[rows, interval], blocks, prior_sd)
             model.slopes[place] = fit.coefficients[:count]
-            model.prior_sd[place] = fit.prior_sd[:count].clip(0.01)
+            model.prior_sd[place] = fit.prior_sd[:count].clip(_PRIOR_SDS[0])
             model.intercept[:, place] = (
                 fit.coefficients[-1] + intervals @ fit.coefficients[inputs.shape[1] : -1]
             )
