@@ -26,7 +26,9 @@ FLOWS = {  # counted from the tables with pandas, or stated with the data
 }
 
 
-@pytest.mark.parametrize("name", ["hnscc", "lung1", "radiogenomics", "rotterdam", "radcure"])
+@pytest.mark.parametrize(
+    "name", ["hnscc", pytest.param("lung1", marks=pytest.mark.slow), "radiogenomics", "rotterdam", "radcure"]
+)
 def test_the_study_files_pass_check(data, tmp_path, name):
     found = check(data / name / "study.toml", out=tmp_path)
     assert (found.flow.filter(like="left out", axis=0).sum() + found.flow.loc["analysed"]).equals(

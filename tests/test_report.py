@@ -31,6 +31,7 @@ def results(tmp_path_factory, phantoms):
             OUTCOME: {"column": "recurrence", "event": ["yes"], "time": "days", "horizon": 700},
         },
         images={"field_of_view": [40, 40, 40]},
+        network={"warm_start": False},  # or two epochs would leave every α with the same ranking
         selection={"runs": 1, "population": 4, "generations": 2},
     )
     sweep(path)
@@ -102,7 +103,7 @@ def test_every_tab_draws_and_follows_its_controls(results):
         assert tab.children[1].value == ""
         for name, value in own.items():
             before, control(tab, name).value = pictures(tab), value
-            assert pictures(tab) != before, (place, name)
+            assert pictures(tab) != before, name
     for one in walk(board):
         assert "<script" not in getattr(one, "description", "") + (
             one.value if isinstance(one, widgets.HTML) else ""

@@ -178,7 +178,7 @@ def test_the_network_learns_from_images_and_not_from_noise(tmp_path, size, textu
         table.assign(recurrence=np.random.default_rng(0).permutation(table["recurrence"])).to_csv(
             tmp_path / "clinical.csv"
         )
-    path.write_text(path.read_text() + '[network]\ninputs = ["clinical", "scan"]\n')
+    path.write_text(path.read_text() + 'folds = 3\n[network]\ninputs = ["clinical", "scan"]\n')
     analysis = sweep(path, alphas=[1])["recurrence"]
     assert low <= analysis.summary["auc"][0] <= high
     if not size:

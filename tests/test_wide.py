@@ -9,6 +9,8 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from studies import clinical, write_study
 
 import thc_nb
@@ -33,22 +35,45 @@ def wide_table(seed, per_centre=60, centres=6, columns=1000, signal=0.5):
     return pd.concat([table, pd.DataFrame(extra)], axis=1)
 
 
-def test_a_thousand_columns_do_as_well_as_the_one_that_matters_on_other_centres():
-    shortfalls = []
-    for seed in range(3):
-        table, new = wide_table(seed, per_centre=360, centres=7), np.arange(2520) % 7 > 4
-        dataset = Cohort.from_frame(table, "id", "y", quantitative="original_*", fold="centre").of("y")
-        train, test = dataset[np.flatnonzero(~new)[:300]], dataset[new]
-        scores = [arm.fit(train, [seed]).logits(test) for arm in (BASELINES["clinical"], Network())]
-        by_centre = [
-            [
-                roc_auc_score(test.label[rows], score[rows])
-                for rows in test.patients.groupby("fold").indices.values()
-            ]
-            for score in (test.quantitative["original_0"].to_numpy(), *scores)
-        ]
-        shortfalls.append(np.mean(by_centre[0]) - np.mean(by_centre[1:], axis=1))
-    assert np.mean(shortfalls, axis=0).max() < 0.03
+def on_other_centres(seed, arms):
+    """The mean AUC in two new centres: of the column that matters, of a plain ridge, and of each arm."""
+    table = wide_table(seed, per_centre=360, centres=7)
+    patients = pd.DataFrame(
+        {"patient": table["id"], "label": 1.0 * table["y"], "time": 0.0, "fold": table["centre"]}
+    )
+    dataset = Dataset(patients.assign(group=table["id"]), table.filter(like="original"), table[[]])
+    train, test = (
+        dataset[np.flatnonzero(table["centre"] < 5)[:300]],
+        dataset[np.flatnonzero(table["centre"] > 4)],
+    )
+    ridge = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
+        train.quantitative, train.label
+    )
+    scores = [test.quantitative["original_0"].to_numpy(), ridge.decision_function(test.quantitative)]
+    scores += [arm.fit(train, [seed]).logits(test) for arm in arms]
+    centres = test.patients.groupby("fold").indices.values()
+    return [np.mean([roc_auc_score(test.label[rows], score[rows]) for rows in centres]) for score in scores]
+
+
+@pytest.mark.parametrize("seeds, within", [(3, 0.05), pytest.param(12, 0.03, marks=pytest.mark.slow)])
+def test_a_thousand_columns_do_about_as_well_as_the_one_that_matters(seeds, within):
+    arms = [BASELINES["clinical"], Network(), BASELINES["boosting"]]
+    best, ridge, *ours, trees = np.mean([on_other_centres(seed, arms) for seed in range(seeds)], axis=0)
+    print(
+        f"one column {best:.3f}, ridge {ridge:.3f}, regression and network {np.round(ours, 3)}, trees {trees:.3f}"
+    )
+    assert min(ours) > max(best - within, ridge + 0.03)
+
+
+def test_coxs_model_is_shrunk_on_a_wide_table():
+    table, rng = wide_table(0, per_centre=100, columns=150), np.random.default_rng(0)
+    time = rng.exponential(table["original_0"] ** -0.4)
+    frame = table.assign(days=time, y=1)
+    outcome = {"column": "y", "event": [1], "time": "days", "intervals": [0.5, 1]}
+    dataset = Cohort.from_frame(frame, "id", outcome, quantitative="original_*").of("y")
+    train, test = dataset[np.arange(120)], dataset[np.arange(120, 600)]
+    risk = BASELINES["cox"].fit(train, [0]).outputs(test)[1][:, -1]
+    assert np.mean((risk - test.label) ** 2) < test.label.var() - 0.03
 
 
 @given(st.integers(0, 1000), st.sampled_from([3, 39, 40, 41, 200]), st.sampled_from([0.01, 0.3, 2]))
