@@ -59,9 +59,7 @@ def on_other_centres(seed, arms):
 def test_a_thousand_columns_do_about_as_well_as_the_one_that_matters(seeds, within):
     arms = [BASELINES["clinical"], Network(), BASELINES["boosting"]]
     best, ridge, *ours, trees = np.mean([on_other_centres(seed, arms) for seed in range(seeds)], axis=0)
-    print(
-        f"one column {best:.3f}, ridge {ridge:.3f}, regression and network {np.round(ours, 3)}, trees {trees:.3f}"
-    )
+    print(f"one column {best:.3f}, ridge {ridge:.3f}, ours {np.round(ours, 3)}, trees {trees:.3f}")
     assert min(ours) > max(best - within, ridge + 0.03)
 
 

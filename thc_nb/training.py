@@ -245,7 +245,7 @@ class Training:
         def regression(rows: Array) -> Logistic:
             return fit_logistic(inputs[: len(rows)], self.targets[rows], blocks, self.dataset[rows].centres)
 
-        cautious = isinstance(backbone, Backbone) and not recipe.patience
+        cautious = not recipe.patience if isinstance(backbone, Backbone) else len(self.encoder.owners) > count
         network.head.start_as(first := regression(self.learning), blocks, count, cautious)
         if not (recipe.rejoin and len(self.validation)):
             return None
