@@ -173,8 +173,7 @@ class Dataset:
     @property
     def centres(self) -> Array | None:
         "Each patient's given fold or large group, since the test patients then come from another."
-        name = "fold" if "fold" in self.patients else "group"
-        codes, found = pd.factorize(self.patients[name])
+        codes, found = pd.factorize(self.patients.get("fold", self.patients.get("group", np.empty(0))))
         return codes if 1 < len(found) < 20 and len(self) >= 10 * len(found) else None
 
     def scan_files(self, column: str = "scan") -> list[Path]:
