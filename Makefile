@@ -9,6 +9,8 @@ demo: setup
 	$(BIN)/thc-nb demo
 
 # Without Quarto the site is not built, and pytest lists its checks as skipped.
+# Two jobs run at once, and their libraries' threads would only fight over the cores.
+test: export OMP_NUM_THREADS = 1
 test: setup
 	$(MAKE) --no-print-directory --jobs 2 $(if $(shell command -v quarto),docs) notebooks lint sync
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST)

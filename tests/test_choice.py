@@ -47,7 +47,8 @@ def test_a_true_winner_from_the_study_file_to_the_report(tmp_path):
         tmp_path,
         table.assign(id=range(count), relapse=np.where(event, "yes", "no")),
         cohort={"quantitative": list(table), "qualitative": None},
-        training={"epochs": 40, "folds": 5, "learning_rate": 0.02, "patience": 0},
+        network={"preset": "paper"},
+        training={"epochs": 40, "folds": 5, "learning_rate": 0.003, "validation": 0.2},
     )
     terminal = run("thc-nb", "sweep", path).stdout
     results, page = load_results(tmp_path / "runs"), (tmp_path / "runs" / "report.html").read_text()

@@ -63,8 +63,8 @@ def test_every_addition_has_a_key_that_turns_it_off_and_without_them_it_is_the_p
         for key, value in vars(PAPER).items()
         if value != getattr(ON_SCANS, key) and key != "epochs"
     }
-    usual = logits()
-    assert [key for key, value in off.items() if np.array_equal(logits(**{key: value}), usual)] == []
+    usual = logits(clipping=0.01)  # low enough to act
+    assert [key for key in off if np.array_equal(logits(**{"clipping": 0.01, key: off[key]}), usual)] == []
     np.testing.assert_array_equal(logits(**off), logits(preset="paper"))
 
 

@@ -87,6 +87,7 @@ def test_mixed_precision_has_the_gradient_of_single_precision(shape):
 def test_a_step_reads_nothing_back_from_its_device():
     # Meta tensors have no values, so any synchronisation, or a stray tensor on the processor, raises.
     learner, batch = learner_and_batch("meta", seeing=True)
+    learner.optimiser.param_groups[0]["lr"] = 1e-3  # torch has no meta kernel for a rate in a tensor
     state_of(learner)  # as before a graph is recorded
     learner.step(*batch)
     assert all(weights.grad.is_meta for weights in learner.weights)

@@ -80,8 +80,10 @@ def test_a_fit_under_one_prior_is_scikit_learns_however_many_columns(seed, colum
     inputs, label, weight = rng.normal(size=(40, columns)), np.arange(40.0) % 2, rng.uniform(0.5, 2, 40)
     inputs[:, 0] += 3 * label
     found = _fit(inputs, label, weight, np.full(columns, sd), np.zeros(40))
-    expected = LogisticRegression(C=sd**2, tol=1e-10, max_iter=5000).fit(inputs, label, weight)
-    np.testing.assert_allclose(found.coefficients, np.append(expected.coef_, expected.intercept_), atol=2e-3)
+    expected = LogisticRegression(tol=1e-10, max_iter=5000).fit(sd * inputs, label, weight)
+    np.testing.assert_allclose(
+        found.coefficients, np.append(sd * expected.coef_, expected.intercept_), atol=2e-3
+    )
 
 
 def test_a_wide_tables_inputs_are_normal_scores_of_the_training_patients():
