@@ -40,15 +40,15 @@ def test_a_clear_winner_is_chosen_on_any_grid(alphas):
 @pytest.mark.report
 def test_a_true_winner_from_the_study_file_to_the_report(tmp_path):
     """Left to train on these synthetic patients, Shannon's network learns the wrong labels by heart."""
-    rng, count = np.random.default_rng(0), 1000
-    markers, wrong = rng.normal(size=(count, 40)), rng.random(count) < 0.15
+    rng, count = np.random.default_rng(0), 1500
+    markers, wrong = rng.normal(size=(count, 20)), rng.random(count) < 0.2
     table, event = pd.DataFrame(markers).add_prefix("m"), (markers[:, 0] + markers[:, 1] > 0) ^ wrong
     path = write_study(
         tmp_path,
         table.assign(id=range(count), relapse=np.where(event, "yes", "no")),
         cohort={"quantitative": list(table), "qualitative": None},
         network={"preset": "paper"},
-        training={"epochs": 40, "folds": 5, "learning_rate": 0.003, "validation": 0.2},
+        training={"epochs": 100, "folds": 5, "batch_size": 100, "validation": 0.5},
     )
     terminal = run("thc-nb", "sweep", path).stdout
     results, page = load_results(tmp_path / "runs"), (tmp_path / "runs" / "report.html").read_text()
